@@ -1,0 +1,1 @@
+"""Train one speech recogniser on many corpora at once."""
