@@ -1,0 +1,26 @@
+"""The kernels for CPUs, in numba. `mctrain.kernels.reference` documents each of them."""
+
+from mctrain.kernels.cpu.joiner import joiner_hidden, joiner_hidden_backward, significant_cells
+from mctrain.kernels.cpu.log_matmul import log_matmul
+from mctrain.kernels.cpu.products import linear, storage_dtype
+from mctrain.kernels.cpu.softmax import arc_scores, logit_gradients
+from mctrain.kernels.cpu.transducer import best_windows, forward_backward
+
+# Small enough to stay in cache, and for malloc to recycle rather than map fresh pages.
+GROUP_ELEMENTS = 2**22
+BLOCK_ELEMENTS = 2**21
+
+__all__ = [
+    "BLOCK_ELEMENTS",
+    "GROUP_ELEMENTS",
+    "arc_scores",
+    "best_windows",
+    "forward_backward",
+    "joiner_hidden",
+    "joiner_hidden_backward",
+    "linear",
+    "log_matmul",
+    "logit_gradients",
+    "significant_cells",
+    "storage_dtype",
+]

@@ -1,0 +1,30 @@
+"""The kernels in plain PyTorch: slow, for any device, and the definition of the others."""
+
+from mctrain.kernels.reference.joiner import (
+    joiner_hidden,
+    joiner_hidden_backward,
+    significant_cells,
+)
+from mctrain.kernels.reference.log_matmul import log_matmul
+from mctrain.kernels.reference.products import linear, storage_dtype
+from mctrain.kernels.reference.softmax import arc_scores, logit_gradients
+from mctrain.kernels.reference.transducer import best_windows, forward_backward
+
+# Logits held at once (whole utterances, so at least one), and logits in one matrix product.
+GROUP_ELEMENTS = 2**24
+BLOCK_ELEMENTS = 2**24
+
+__all__ = [
+    "BLOCK_ELEMENTS",
+    "GROUP_ELEMENTS",
+    "arc_scores",
+    "best_windows",
+    "forward_backward",
+    "joiner_hidden",
+    "joiner_hidden_backward",
+    "linear",
+    "log_matmul",
+    "logit_gradients",
+    "significant_cells",
+    "storage_dtype",
+]

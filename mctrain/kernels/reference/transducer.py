@@ -1,0 +1,87 @@
+"""The banded transducer recursion, and the choice of a band from its occupancies."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+def forward_backward(
+    blank: Tensor,
+    symbol: Tensor,
+    starts: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    symbol_takes_frame: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sum over the paths from node (0,0) to node (T,U) of each utterance.
+
+    `blank` and `symbol` (B,T,R) score the two arcs that leave node (t, starts[b,t] + r). No arc
+    leaves a node outside that band, and no symbol arc leaves u = U. With d = `symbol_takes_frame`:
+
+        alpha(t,u) = logaddexp(alpha(t-1,u) + blank(t-1,u), alpha(t-d,u-1) + symbol(t-d,u-1))
+
+    Returns alpha(T,U), (B), and its gradients by `blank` and `symbol`, which are the arcs'
+    occupancies. Those are 0 in the padding, and wherever there is no path (alpha(T,U) = -inf).
+    """
+    frames, width = blank.shape[1:]
+    device = blank.device
+    last = max(target_lengths.tolist(), default=0)
+    # Step n holds the nodes (n - skew * u, u), which depend on step n - 1 alone.
+    skew = 0 if symbol_takes_frame else 1
+    u = torch.arange(last + 1, device=device)
+    t = torch.arange(frames + skew * last, device=device)[:, None] - skew * u
+    frame = t.clamp(0, frames - 1)
+    r = u - starts[:, frame]
+    ends = target_lengths[:, None, None]
+    inside = (t >= 0) & (t < frame_lengths[:, None, None]) & (r >= 0) & (r < width) & (u <= ends)
+    index = (frame * width + r.clamp(0, width - 1)).flatten(1)
+    present = torch.stack([inside, inside & (u < ends)])
+    arcs = torch.stack([blank, symbol]).flatten(2).gather(2, index.expand(2, -1, -1))
+    arcs = arcs.view_as(present).where(present, -torch.inf)
+
+    final_step = frame_lengths + skew * target_lengths
+    alpha = _alphas(*arcs)
+    total = alpha[torch.arange(len(blank), device=device), final_step, target_lengths]
+    beta = _betas(*arcs, final_step, target_lengths)
+    onward = torch.stack([beta, pad(beta[..., 1:], (0, 1), value=-torch.inf)])
+    reachable = total.where(total != -torch.inf, torch.inf)[:, None, None]
+    flow = (alpha[:, :-1] + arcs + onward - reachable).exp().where(present, 0)
+    occupancy = blank.new_zeros(2, len(blank), frames * width)
+    occupancy.scatter_add_(2, index.expand(2, -1, -1), flow.flatten(2))
+    return total, occupancy[0].view_as(blank), occupancy[1].view_as(blank)
+
+
+def _alphas(blank: Tensor, symbol: Tensor) -> Tensor:
+    """Return the forward scores before each step, and after the last."""
+    alpha = torch.full_like(blank[:, 0], -torch.inf)
+    alpha[:, 0] = 0
+    steps = [alpha]
+    for stay, move in zip(blank.unbind(1), symbol.unbind(1), strict=True):
+        alpha = torch.logaddexp(alpha + stay, pad((alpha + move)[:, :-1], (1, 0), value=-torch.inf))
+        steps.append(alpha)
+    return torch.stack(steps, 1)
+
+
+def _betas(blank: Tensor, symbol: Tensor, final_step: Tensor, target_lengths: Tensor) -> Tensor:
+    """Return the backward scores after each step."""
+    at_end = torch.arange(blank.shape[2], device=blank.device) == target_lengths[:, None]
+    beta = torch.full_like(blank[:, 0], -torch.inf)
+    steps = []
+    for step in reversed(range(blank.shape[1])):
+        beta = beta.masked_fill(at_end & (final_step[:, None] == step + 1), 0)
+        steps.append(beta)
+        above = pad(beta[:, 1:], (0, 1), value=-torch.inf)
+        beta = torch.logaddexp(blank[:, step] + beta, symbol[:, step] + above)
+    return torch.stack(steps[::-1], 1)
+
+
+def best_windows(blank: Tensor, symbol: Tensor, last_starts: Tensor, width: int) -> Tensor:
+    """Return, for each frame, the start of the `width` positions that keep the most paths: (B,T).
+
+    From the occupancies (B,T,U+1), it is the first s <= last_starts[b] to maximise
+    `sum(blank[s : s + width]) - symbol[s - 1]` (Kuang et al., 2022, section 3.2).
+    """
+    kept = blank.unfold(2, width, 1).sum(3)
+    kept = kept - pad(symbol, (1, 0))[..., : kept.shape[2]]
+    allowed = torch.arange(kept.shape[2], device=kept.device) <= last_starts[:, None, None]
+    return kept.where(allowed, -torch.inf).argmax(2)

@@ -1,0 +1,23 @@
+"""Transducer losses: full, simple, pruned, and pruned with the joiner fused in.
+
+Axes: B utterances, T frames, U tokens, V vocabulary (blank is 0), R band width, J joiner width.
+"""
+
+from mctrain.losses.bounds import prune_ranges
+from mctrain.losses.from_logits import pruned_rnnt_loss, rnnt_loss
+from mctrain.losses.fused import fused_pruned_rnnt_loss
+from mctrain.losses.recursion import Occupancy
+from mctrain.losses.simple import simple_rnnt_loss
+from mctrain.losses.step import PrunedLossConfig, StepLosses, pruned_loss_step
+
+__all__ = [
+    "Occupancy",
+    "PrunedLossConfig",
+    "StepLosses",
+    "fused_pruned_rnnt_loss",
+    "prune_ranges",
+    "pruned_loss_step",
+    "pruned_rnnt_loss",
+    "rnnt_loss",
+    "simple_rnnt_loss",
+]

@@ -1,0 +1,109 @@
+"""The whole pruned loss step: projections, simple loss, bounds, joiner and pruned loss."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from torch import Tensor, nn
+
+from mctrain.losses.bounds import passable_width, prune_ranges
+from mctrain.losses.checks import check_choice, check_device, check_floats, check_width
+from mctrain.losses.fused import fused_pruned_rnnt_loss, joiner_band
+from mctrain.losses.projected import projected_simple_loss
+from mctrain.losses.recursion import Recursion
+from mctrain.losses.simple import SimpleLoss
+
+
+@dataclass
+class PrunedLossConfig:
+    """The options of `pruned_loss_step`."""
+
+    band: int = 5  # text positions kept for each frame
+    lm_scale: float = 0.25
+    am_scale: float = 0.0
+    variant: str = "regular"  # regular | modified | constrained
+    delay_penalty: float = 0.0
+    backend: str = "native"  # native | k2
+
+    def __post_init__(self) -> None:
+        check_width("band", self.band)
+        _simple_loss(self)
+        check_choice("backend", self.backend, ("native", "k2"))
+        if self.backend == "k2" and find_spec("k2") is None:
+            raise ValueError(
+                "backend is k2, but k2 is not installed. Install the k2 wheel built for your exact "
+                "torch version (https://k2-fsa.github.io/k2/installation/), or use backend=native."
+            )
+
+
+@dataclass(frozen=True)
+class StepLosses:
+    """The two losses, each summed over the batch, and the ranges (B,T,R) of the pruned one."""
+
+    simple: Tensor
+    pruned: Tensor
+    ranges: Tensor
+
+
+def pruned_loss_step(
+    encoder_out: Tensor,
+    predictor_out: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    simple_encoder: nn.Linear,
+    simple_predictor: nn.Linear,
+    joiner: nn.Linear,
+    config: PrunedLossConfig,
+) -> StepLosses:
+    """Return both losses of a pruned transducer, from (B,T,J), (B,U+1,J) and `targets` (B,U).
+
+    The simple joiner is `simple_encoder(encoder_out[t]) + simple_predictor(predictor_out[u])`, and
+    the full one `joiner(tanh(encoder_out[t] + predictor_out[u]))`. All three layers map J to V.
+    The native backend reads their `weight` and `bias`, and does not call them.
+    """
+    inputs, lengths = (encoder_out, predictor_out), (frame_lengths, target_lengths)
+    band = joiner_band(*inputs, joiner.weight, joiner.bias, targets, *lengths)
+    layers = {"simple_encoder": simple_encoder, "simple_predictor": simple_predictor}
+    for name, layer in layers.items():
+        check_floats(f"{name}.weight", layer.weight, "V,J", *joiner.weight.shape)
+        check_device(band.device, **{name: layer.weight})
+    if config.backend == "k2":
+        from mctrain.losses.k2_backend import k2_loss_step
+
+        losses = k2_loss_step(
+            *inputs,
+            targets,
+            *lengths,
+            **layers,
+            joiner=joiner,
+            band=max(config.band, passable_width(*lengths)),
+            lm_scale=config.lm_scale,
+            am_scale=config.am_scale,
+            variant=config.variant,
+            delay_penalty=config.delay_penalty,
+        )
+        return StepLosses(*losses)
+
+    simple, occupancy = projected_simple_loss(
+        _simple_loss(config), band, inputs, (simple_encoder, simple_predictor)
+    )
+    ranges = prune_ranges(occupancy, *lengths, config.band)
+    del occupancy
+    pruned = fused_pruned_rnnt_loss(
+        *inputs,
+        joiner.weight,
+        joiner.bias,
+        ranges,
+        targets,
+        *lengths,
+        variant=config.variant,
+        delay_penalty=config.delay_penalty,
+        reduction="sum",
+    )
+    return StepLosses(simple, pruned, ranges)
+
+
+def _simple_loss(config: PrunedLossConfig) -> SimpleLoss:
+    recursion = Recursion(config.variant, config.delay_penalty)
+    return SimpleLoss(config.lm_scale, config.am_scale, recursion)
