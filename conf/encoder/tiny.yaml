@@ -1,0 +1,9 @@
+# About 0.3 M parameters.
+kind: conformer
+layers: 2
+width: 64
+attention_heads: 2
+feed_forward: 256
+kernel_size: 15
+subsampling_channels: 16
+dropout: 0.0

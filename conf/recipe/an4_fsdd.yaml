@@ -1,0 +1,29 @@
+# @package _global_
+# Real speech at 16 kHz and 8 kHz, small enough for a laptop.
+defaults:
+  - override /encoder: small
+
+name: an4_fsdd
+corpora:
+  an4:
+    train: {path: "${data_root}/an4", part: train}
+    test: {path: "${data_root}/an4", part: test}
+    hold_out: 0.06
+    weight: 0.8
+    download: https://github.com/cmusphinx/an4
+  fsdd:
+    train: {path: "${data_root}/fsdd", part: train}
+    test: {path: "${data_root}/fsdd", part: test}
+    hold_out: 0.06
+    weight: 0.2
+    download: https://github.com/Jakobovski/free-spoken-digit-dataset
+head:
+  tokenizer:
+    size: 100
+batch:
+  max_seconds: 30
+augment:
+  frequency_mask_bins: 15
+  time_mask_seconds: 0.15
+trainer:
+  max_steps: 5000

@@ -1,0 +1,1 @@
+"""The command line. Typer and Hydra are used here alone."""

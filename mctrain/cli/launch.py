@@ -1,0 +1,94 @@
+"""Starts one training run, or a Hydra sweep of them."""
+
+import logging
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice, product
+from pathlib import Path
+
+import hydra
+import torch
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
+
+from mctrain.cli.compose import (
+    CONF,
+    compose_config,
+    config_errors,
+    hydra_overrides,
+    parse_overrides,
+    quoted,
+    to_config,
+)
+from mctrain.cli.tables import print_scores
+from mctrain.terminal import say
+from mctrain.training.config import Config
+from mctrain.training.run import train
+
+_JOBS_CHECKED_AHEAD = 32
+
+
+def run_one(overrides: Sequence[str], config_dir: Path | None) -> None:
+    _run(compose_config(overrides, config_dir), hydra_overrides(overrides, config_dir))
+
+
+def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> None:
+    for job in islice(_grid(overrides), _JOBS_CHECKED_AHEAD):
+        compose_config(job, config_dir)
+    arguments = ["--multirun", *hydra_overrides(overrides, config_dir)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, and not to Hydra's printer
+    with config_errors(), _command_line(arguments):
+        hydra.main(str(CONF), "config", version_base="1.3")(_sweep_job)()
+
+
+def _grid(overrides: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The overrides of each job, leaving out those that a sweeper draws from an interval."""
+    choices = [
+        [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+        if override.is_sweep_override()
+        else [text]
+        for text, override in zip(overrides, parse_overrides(overrides), strict=True)
+        if not override.is_interval_sweep() and not override.is_hydra_override()
+    ]
+    return product(*choices)
+
+
+def _sweep_job(composed: DictConfig) -> float:
+    """Returns what a sweeper should minimise."""
+    job = HydraConfig.get()
+    say(f"\nJob {job.job.num}: {' '.join(text.lstrip('+') for text in job.overrides.task)}")
+    search_path = [text for text in job.overrides.hydra if text.startswith("hydra.searchpath")]
+    config = replace(to_config(composed), run_dir=job.runtime.output_dir)
+    return _run(config, [*job.overrides.task, *search_path])
+
+
+def _run(config: Config, overrides: Sequence[str]) -> float:
+    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    torch.set_flush_denormal(True)  # a CPU is many times slower on them
+    # Lightning starts the other ranks from the command line, which must lead them to this run.
+    with _command_line([*overrides, f"run_dir={quoted(config.run_dir)}"], subcommand=True):
+        outcome = train(config)
+    if outcome is None:
+        return math.nan
+    print_scores(outcome.evaluations)
+    say(f"The model and its results are in {config.run_dir}")
+    return math.nan if outcome.validation_wer is None else outcome.validation_wer
+
+
+@contextmanager
+def _command_line(arguments: Sequence[str], subcommand: bool = False) -> Iterator[None]:
+    original = sys.argv
+    is_script = Path(original[0]).name == "train.py"
+    sys.argv = [original[0], *["train"] * (subcommand and not is_script), *arguments]
+    try:
+        yield
+    finally:
+        sys.argv = original

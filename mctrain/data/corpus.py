@@ -1,0 +1,96 @@
+"""A named set of cuts from one or more sources, addressed by row."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, compress
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from mctrain.data.audio import Utterance, find_root
+from mctrain.data.index import Index
+from mctrain.data.source import DataConfig, EvaluationSet, Source
+from mctrain.errors import UserError
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Rows run on from one source to the next. Columns cover them all; `rows` are those in use."""
+
+    name: str
+    indexes: tuple[Index, ...]
+    roots: tuple[Path, ...]  # where each source's relative paths start
+    rows: np.ndarray
+
+    @classmethod
+    def open(cls, name: str, sources: Sequence[Source], config: DataConfig) -> Self:
+        # A pair of manifests may be listed by both of its files, and is still one source.
+        opened = (Index.open(source, config) for source in sources)
+        indexes = tuple({index.folder: index for index in opened}.values())
+        roots = tuple(map(find_root, indexes))
+        return cls(name, indexes, roots, np.arange(sum(map(len, indexes)), dtype=np.int32))
+
+    @classmethod
+    def for_evaluation(cls, name: str, where: EvaluationSet, config: DataConfig) -> Self:
+        corpus = cls.open(name, where.sources, config)
+        return corpus.hold_out(where.hold_out)[1] if where.hold_out else corpus
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        return _joined([index.seconds for index in self.indexes])
+
+    @property
+    def has_features(self) -> np.ndarray:
+        return _joined([index.has_features for index in self.indexes])
+
+    @property
+    def id_hashes(self) -> np.ndarray:
+        return _joined([index.id_hashes for index in self.indexes])
+
+    @property
+    def unscored_words(self) -> frozenset[str]:
+        return frozenset().union(*(index.unscored_words for index in self.indexes))
+
+    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, how many tokens its text has, and how many of those are unknown."""
+        counts = [index.token_counts(rules, tokenizer) for index in self.indexes]
+        return _joined([tokens for tokens, _ in counts]), _joined([unk for _, unk in counts])
+
+    def texts(self) -> Iterator[str]:
+        in_use = np.zeros(len(self.seconds), bool)
+        in_use[self.rows] = True
+        return compress(chain.from_iterable(index.texts() for index in self.indexes), in_use)
+
+    def utterances(self, rows: np.ndarray) -> list[Utterance]:
+        found: dict[int, Utterance] = {}
+        first = 0
+        for index, root in zip(self.indexes, self.roots, strict=True):
+            own = np.flatnonzero((first <= rows) & (rows < first + len(index)))
+            cuts = index.cuts((rows[own] - first).tolist())
+            for position, cut in zip(own.tolist(), cuts, strict=True):
+                found[position] = Utterance(self.name, cut, root)
+            first += len(index)
+        return [found[position] for position in range(len(rows))]
+
+    def sample(self, count: int) -> Self:
+        """At most `count` rows, chosen by id, so the same ones whatever the seed or the order."""
+        lots = self.id_hashes[self.rows]
+        return replace(self, rows=np.sort(self.rows[np.argsort(lots, kind="stable")[:count]]))
+
+    def hold_out(self, share: float) -> tuple[Self, Self]:
+        """What is left to train on, and about `share` of the rows to validate on."""
+        lots = self.id_hashes[self.rows]
+        last = math.ceil(share * len(lots)) - 1
+        held = lots <= np.partition(lots, last)[last]
+        if held.all():
+            raise UserError(f"holding out {share:.0%} of {self.name} leaves nothing to train on.")
+        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held])
+
+
+def _joined(columns: Sequence[np.ndarray]) -> np.ndarray:
+    return columns[0] if len(columns) == 1 else np.concatenate(columns)

@@ -1,0 +1,152 @@
+"""The index of one source: a seekable copy of its cuts, and memory-mapped columns about them."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+import numpy as np
+from lhotse.cut import Cut
+
+from mctrain.data.readers import reader_for
+from mctrain.data.readers.cuts import parse_cut
+from mctrain.data.readers.entry import Entry
+from mctrain.data.source import DataConfig, Source
+from mctrain.data.synthetic.corpora import synthetic_manifest
+from mctrain.errors import UserError
+from mctrain.files import cached_folder
+from mctrain.terminal import with_progress
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import Tokenizer
+
+T = TypeVar("T")
+
+_VERSION = 1  # raise it when readers, text rules or these files come to give something else
+_CHUNK = 4096
+_DTYPES = {
+    "ends": "<i8",  # where each cut's line ends in cuts.jsonl
+    "seconds": "<f8",
+    "has_features": "?",
+    "id_hashes": "<u8",
+    "tokens": "<i4",
+    "unknowns": "<i4",
+}
+_COMMAND = re.compile(rb'"type"\s*:\s*"command"|"pipe:')
+
+
+class Index:
+    def __init__(self, source: Source, folder: Path) -> None:
+        self.source, self.folder = source, folder
+        self._ends = _column(folder, "ends")
+        self.seconds = _column(folder, "seconds")
+        self.has_features = _column(folder, "has_features")
+        self.id_hashes = _column(folder, "id_hashes")
+        facts = json.loads((folder / "facts.json").read_bytes())
+        self.unscored_words = frozenset(facts["unscored_words"])
+        self.runs_commands: bool = facts["runs_commands"]
+
+    @classmethod
+    def open(cls, source: Source, config: DataConfig) -> Self:
+        """Index the source, unless the cache holds an index of it as it now is."""
+        cache = Path(config.cache_dir).expanduser().absolute()
+        source = Source(str(synthetic_manifest(source, cache))) if source.is_synthetic else source
+        source = source.absolute()
+        reader = reader_for(source)
+        try:
+            stamps = sorted(map(_stamp, reader.files(source)))
+            key = (_VERSION, reader.LAYOUT, source.part, source.origin, stamps)
+            fill = partial(_write_index, source, reader.read(source))
+            index = cls(source, cached_folder(cache / "index", key, fill))
+        except OSError as error:
+            raise UserError(f"cannot index {source}: {error}") from error
+        if index.runs_commands and not config.allow_commands:
+            raise UserError(
+                f"{source} holds shell commands. If you trust it, let them run with "
+                "data.allow_commands=true (in training) or --allow-commands."
+            )
+        return index
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def cuts(self, rows: Iterable[int]) -> Iterator[Cut]:
+        with (self.folder / "cuts.jsonl").open("rb", buffering=0) as file:
+            for row in rows:
+                start = file.seek(self._ends[row - 1] if row else 0)
+                line = file.read(self._ends[row] - start)
+                try:
+                    yield parse_cut(line)
+                except (AssertionError, KeyError, TypeError, ValueError) as error:
+                    raise UserError(
+                        f"{self.source}: lhotse cannot read the cut {line[:80]!r}: {error!r}"
+                    ) from error
+
+    def texts(self) -> Iterator[str]:
+        with (self.folder / "texts.txt").open(encoding="utf-8", newline="\n") as file:
+            yield from file
+
+    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
+        """For each cut, how many tokens its text has, and how many of those are unknown."""
+
+        def count(folder: Path) -> None:
+            texts = with_progress(self.texts(), f"Tokenizing {self.source}", len(self))
+            for chunk in _chunks(map(tokenizer.encode, map(rules, texts))):
+                unknowns = [ids.count(tokenizer.unknown) for ids in chunk]
+                _append(folder, tokens=list(map(len, chunk)), unknowns=unknowns)
+
+        folder = cached_folder(self.folder / "tokens", (rules, tokenizer.model), count)
+        return _column(folder, "tokens"), _column(folder, "unknowns")
+
+
+def id_hash(cut_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(cut_id.encode(), digest_size=8).digest())
+
+
+def _write_index(source: Source, entries: Iterable[Entry], folder: Path) -> None:
+    unscored_words: set[str] = set()
+    runs_commands = False
+    with (folder / "cuts.jsonl").open("wb") as cuts, (folder / "texts.txt").open("wb") as texts:
+        for chunk in _chunks(with_progress(entries, f"Indexing {source}")):
+            lines, ids, transcripts, seconds, has_features, unscored = zip(*chunk, strict=True)
+            ends = cuts.tell() + np.cumsum([len(line) + 1 for line in lines])
+            hashes = list(map(id_hash, ids))
+            _append(folder, ends=ends, seconds=seconds, has_features=has_features, id_hashes=hashes)
+            cuts.write(b"\n".join([*lines, b""]))
+            texts.write("".join(text.replace("\n", " ") + "\n" for text in transcripts).encode())
+            unscored_words.update(*set(unscored))
+            runs_commands = runs_commands or any(map(_runs_command, lines))
+        if not cuts.tell():
+            raise UserError(f"{source} has no cut with a supervision. Check its part or origin.")
+    facts = {"unscored_words": sorted(unscored_words), "runs_commands": runs_commands}
+    (folder / "facts.json").write_text(json.dumps(facts))
+
+
+def _runs_command(line: bytes) -> bool:
+    if b"\\u00" in line:  # JSON can spell any letter as an escape
+        line = msgspec.json.encode(msgspec.json.decode(line))
+    return (b"command" in line or b"pipe:" in line) and bool(_COMMAND.search(line))
+
+
+def _stamp(path: Path) -> tuple[str, int, int, int]:
+    status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
+    iterator = iter(items)
+    return iter(lambda: list(islice(iterator, _CHUNK)), [])
+
+
+def _append(folder: Path, **columns: object) -> None:
+    for name, values in columns.items():
+        with (folder / name).open("ab") as file:
+            file.write(np.asarray(values, _DTYPES[name]).tobytes())
+
+
+def _column(folder: Path, name: str) -> np.ndarray:
+    return np.asarray(np.memmap(folder / name, _DTYPES[name], mode="r"))

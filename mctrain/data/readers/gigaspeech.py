@@ -1,0 +1,108 @@
+"""GigaSpeech: `GigaSpeech.json`, which lists the segments of long recordings, and its markup."""
+
+import codecs
+import mmap
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from mctrain.data.readers.entry import (
+    Entry,
+    all_channels,
+    chosen_part,
+    describe_recording,
+    segment_entry,
+)
+from mctrain.data.source import Source
+from mctrain.errors import UserError
+
+LAYOUT = "GigaSpeech"
+OPTIONS: tuple[str, ...] = ("part",)
+# GigaSpeech's scoring leaves these out of both the reference and the hypothesis.
+FILLERS = frozenset(["UH", "UHH", "UM", "EH", "MM", "HM", "AH", "HUH", "HA", "ER"])
+PUNCTUATION_TAGS = re.compile(r"<(?:COMMA|PERIOD|QUESTIONMARK|EXCLAMATIONPOINT)>")
+_GARBAGE_TAGS = re.compile(r"<(?:SIL|MUSIC|NOISE|OTHER)>")
+_PARTS = ("XS", "S", "M", "L", "XL", "DEV", "TEST")
+
+
+class _Segment(msgspec.Struct):
+    sid: str
+    begin_time: float
+    end_time: float
+    text_tn: str
+    subsets: list[str]
+    speaker: str | None = None
+
+
+class _Audio(msgspec.Struct):
+    aid: str
+    path: str
+    segments: list[_Segment]
+
+
+class _Listing(msgspec.Struct):
+    audios: list[msgspec.Raw]  # parsed one at a time, since the whole is gigabytes
+
+
+def recognizes(path: Path) -> bool:
+    listing = _listing(path)
+    return listing.suffix == ".json" and "gigaspeech" in listing.name.lower() and _lists(listing)
+
+
+def files(source: Source) -> list[Path]:
+    return [_listing(Path(source.path))]
+
+
+def read(source: Source) -> Iterator[Entry]:
+    subset = f"{{{chosen_part(source, _PARTS)}}}"
+    listing = _listing(Path(source.path))
+    for audio in _audios(listing):
+        if not (segments := [segment for segment in audio.segments if subset in segment.subsets]):
+            continue
+        recording = describe_recording(listing.parent / audio.path, audio.aid)
+        for segment in segments:
+            if (text := strip_markup(segment.text_tn)) is not None:
+                supervision = {
+                    "id": segment.sid,
+                    "start": segment.begin_time,
+                    "duration": round(segment.end_time - segment.begin_time, 6),
+                    "channel": all_channels(recording),
+                    "text": text,
+                    "speaker": segment.speaker,
+                }
+                yield segment_entry(recording, supervision)._replace(unscored_words=FILLERS)
+
+
+def strip_markup(text: str) -> str | None:
+    """The text without its tags, or None if they say that there is no speech."""
+    if "<" not in text:
+        return text
+    words, garbage = _GARBAGE_TAGS.subn(" ", PUNCTUATION_TAGS.sub(" ", text))
+    return " ".join(words.split()) if words.strip() or not garbage else None
+
+
+def _listing(path: Path) -> Path:
+    return path / "GigaSpeech.json" if path.is_dir() else path
+
+
+def _lists(path: Path) -> bool:
+    """Tells the listing from a lhotse manifest of the same corpus."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"audios"' in file.read(4096)
+
+
+def _audios(path: Path) -> Iterator[_Audio]:
+    with path.open("rb") as file:
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    start = len(codecs.BOM_UTF8) * (content[:3] == codecs.BOM_UTF8)
+    place = str(path)
+    try:
+        for number, raw in enumerate(msgspec.json.decode(content[start:], type=_Listing).audios, 1):
+            place = f"{path}, audio {number}"
+            yield msgspec.json.decode(raw, type=_Audio)
+    except msgspec.DecodeError as error:
+        raise UserError(f"{place}: {error}") from error

@@ -1,0 +1,45 @@
+"""LibriSpeech: `PART/SPEAKER/CHAPTER/`, each with a `.trans.txt` beside its audio.
+
+lhotse's reader only warns of a missing file, which would shrink a test set unnoticed.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mctrain.data.readers.entry import Entry, chosen_part, file_entry, find_audio, text_lines
+from mctrain.data.source import Source
+
+LAYOUT = "LibriSpeech"
+OPTIONS: tuple[str, ...] = ("part",)
+_TRANSCRIPTS = "*/*/[!.]*.trans.txt"
+
+
+def recognizes(path: Path) -> bool:
+    return _is_part(path) or bool(_parts(path))
+
+
+def files(source: Source) -> Iterator[Path]:
+    return _part_folder(source).glob("*/*/*")
+
+
+def read(source: Source) -> Iterator[Entry]:
+    for transcripts in sorted(_part_folder(source).glob(_TRANSCRIPTS)):
+        for place, line in text_lines(transcripts):
+            name, *words = line.split()
+            audio = find_audio(transcripts.parent / name, place)
+            yield file_entry(audio, " ".join(words), speaker=transcripts.parent.parent.name)
+
+
+def _part_folder(source: Source) -> Path:
+    path = Path(source.path)
+    if not _is_part(path):
+        return path / chosen_part(source, _parts(path))
+    return path.with_name(chosen_part(source, [path.name])) if source.part else path
+
+
+def _is_part(path: Path) -> bool:
+    return any(path.glob(_TRANSCRIPTS))
+
+
+def _parts(path: Path) -> list[str]:
+    return sorted(folder.name for folder in path.glob("*") if _is_part(folder))

@@ -1,0 +1,116 @@
+"""lhotse manifests: cuts, or recordings with supervisions."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from mctrain.data.readers.cuts import cut_entries, supervision_entries
+from mctrain.data.readers.entry import Entry
+from mctrain.data.source import Source
+from mctrain.errors import UserError
+
+LAYOUT = "a lhotse manifest"
+OPTIONS: tuple[str, ...] = ("part", "origin", "supervisions")
+_SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".json.gz")
+_MAX_LINE_BYTES = 2**28
+
+
+class _Recording(msgspec.Struct):
+    id: str
+    sources: list[dict]
+    sampling_rate: int
+    duration: float
+
+
+def recognizes(path: Path) -> bool:
+    return bool(_in_folder(path)) if path.is_dir() else path.name.lower().endswith(_SUFFIXES)
+
+
+def files(source: Source) -> list[Path]:
+    """[cuts], or [recordings, supervisions]."""
+    path = _chosen_file(source)
+    if source.supervisions:
+        return [path, Path(source.supervisions)]
+    with manifest_lines(path) as lines:
+        first = next((msgspec.json.decode(line, type=dict) for line in lines), {})
+    if "sources" in first:
+        return [path, _partner(path, "recordings", "supervisions")]
+    if "recording_id" in first:
+        return [_partner(path, "supervisions", "recordings"), path]
+    return [path]
+
+
+def read(source: Source) -> Iterator[Entry]:
+    *recordings, path = files(source)
+    entries = partial(cut_entries, origin=source.origin)
+    if recordings:
+        with manifest_lines(recordings[0]) as lines:
+            by_id = {msgspec.json.decode(line, type=_Recording).id: line for line in lines}
+        entries = partial(supervision_entries, recordings=by_id, origin=source.origin)
+    with manifest_lines(path) as lines:
+        yield from chain.from_iterable(map(entries, lines))
+
+
+@contextmanager
+def manifest_lines(path: Path) -> Iterator[Iterator[bytes]]:
+    """A manifest's items, each as a line of JSON. A fault met while using one names its line."""
+    number, unit = 1, "line"
+
+    def items(file: io.BufferedReader) -> Iterator[bytes]:
+        nonlocal number, unit
+        first = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
+        lines: Iterator[bytes] = chain([first], iter(lambda: file.readline(_MAX_LINE_BYTES), b""))
+        if first.lstrip().startswith(b"["):
+            raws = msgspec.json.decode(b"".join(lines), type=list[msgspec.Raw])
+            lines, unit = (msgspec.json.format(raw, indent=-1) for raw in raws), "item"
+        for number, line in enumerate(lines, 1):  # noqa: B007
+            if line := line.strip():
+                yield line
+
+    opened = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
+    try:
+        with io.BufferedReader(opened, 2**20) as file:
+            yield items(file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file: {error}") from error
+    except ValueError as error:
+        raise UserError(f"{path}, {unit} {number}: not a valid lhotse manifest: {error}") from error
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """Its cuts manifests if it has any, else its recordings manifests."""
+    manifests = sorted(path for path in folder.iterdir() if path.name.endswith(_SUFFIXES))
+    cuts = [path for path in manifests if "cuts" in path.name]
+    return cuts or [path for path in manifests if "recordings" in path.name]
+
+
+def _chosen_file(source: Source) -> Path:
+    path = Path(source.path)
+    if not path.is_dir():
+        if source.part:
+            raise UserError(f"{path} is a single manifest, which has no `part`. Leave it out.")
+        return path
+    found = _in_folder(path)
+    matches = [f for f in found if not source.part or f"_{source.part}." in f.name]
+    if len(matches) != 1:
+        names = ", ".join(file.name for file in found)
+        raise UserError(f"{source} is not one manifest. Give the path of one of: {names}.")
+    return matches[0]
+
+
+def _partner(path: Path, kind: str, other_kind: str) -> Path:
+    partner = path.with_name(path.name.replace(kind, other_kind))
+    if partner == path or not partner.exists():
+        raise UserError(
+            f"{path} holds {kind}, and its {other_kind} are not beside it. "
+            "Give both: {path: RECORDINGS, supervisions: SUPERVISIONS}."
+        )
+    return partner

@@ -1,0 +1,80 @@
+"""Samplers choose each batch's cuts: by the plan in training, and by length in evaluation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mctrain.data.audio import Utterance
+from mctrain.data.batch import Position, Request
+from mctrain.data.corpus import Corpus
+from mctrain.mixing.draws import speed_factors
+from mctrain.mixing.planner import Plan, Planner
+
+
+class Sampler(Protocol):
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]: ...
+
+
+@dataclass(frozen=True)
+class PlanSampler:
+    """Follows the plan, and parses only its own rank's cuts."""
+
+    corpora: Sequence[Corpus]  # one for each of the planner's pools
+    planner: Planner
+    rank: int = 0
+    ranks: int = 1
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]:
+        plan = self.planner.plan(epoch, self.ranks)
+        return (self.request(plan, step) for step in range(first_step, plan.steps))
+
+    def request(self, plan: Plan, step: int) -> Request:
+        draws = plan.batch(step, self.rank)
+        draws = draws[np.argsort(draws.corpus, kind="stable")]
+        utterances: list[Utterance] = []
+        for corpus in np.unique(draws.corpus):
+            utterances += self.corpora[corpus].utterances(draws.row[draws.corpus == corpus])
+        seed = batch_seed(self.planner.seed, plan.epoch, step, self.rank)
+        return Request(
+            utterances,
+            speed_factors(self.planner.limits.speeds, draws.speed).tolist(),
+            plan.padded_frames(step, self.rank) if self.planner.merger else None,
+            Position(plan.epoch, step, step / plan.steps, seed),
+        )
+
+
+def batch_seed(*place: int) -> int:
+    return int(np.random.SeedSequence(place).generate_state(1, np.uint64)[0])
+
+
+class EvaluationSampler:
+    """Each row of each corpus once, on one rank. Empty requests give all ranks equal steps."""
+
+    def __init__(
+        self, corpora: Sequence[Corpus], max_seconds: float, rank: int = 0, ranks: int = 1
+    ) -> None:
+        batches = [
+            (corpus, corpus.rows[positions])
+            for corpus in corpora
+            for positions in batches_by_length(corpus.seconds[corpus.rows], max_seconds)
+        ]
+        self._batches = batches[rank::ranks]
+        self._idle_steps = len(batches[::ranks]) - len(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._batches) + self._idle_steps
+
+    def __iter__(self) -> Iterator[Request]:
+        yield from (Request(corpus.utterances(rows)) for corpus, rows in self._batches)
+        yield from [Request([])] * self._idle_steps
+
+
+def batches_by_length(seconds: np.ndarray, max_seconds: float) -> Iterator[np.ndarray]:
+    """Positions in `seconds`, longest first. One that is over the limit gets a batch to itself."""
+    order = np.argsort(-seconds, kind="stable")
+    while len(order):
+        size = max(1, int(max_seconds / max(seconds[order[0]], 0.1)))
+        yield order[:size]
+        order = order[size:]

@@ -1,0 +1,67 @@
+"""Where a corpus is, and the settings for reading it."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from mctrain.errors import require
+from mctrain.files import default_cache_dir
+
+SYNTHETIC = "synthetic:"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    part: str | None = None  # of a corpus that has several
+    origin: str | None = None  # take only the cuts of a manifest that carry this origin
+    supervisions: str | None = None  # for a recordings manifest, if its name does not lead there
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.path.startswith(SYNTHETIC)
+
+    def absolute(self) -> Self:
+        """The same source, wherever the command is run."""
+        if self.is_synthetic:
+            return self
+        supervisions = self.supervisions and _absolute(self.supervisions)
+        return replace(self, path=_absolute(self.path), supervisions=supervisions)
+
+    def __str__(self) -> str:
+        details = [f"{key} {value}" for key, value in vars(self).items() if key != "path" and value]
+        return f"{self.path} ({', '.join(details)})" if details else self.path
+
+
+Sources = str | Source | list[str | Source]
+
+
+def source_list(sources: Sources | None) -> list[Source]:
+    items = sources if isinstance(sources, list) else [sources] if sources else []
+    return [(Source(item) if isinstance(item, str) else item).absolute() for item in items]
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """Where a corpus's validation or test cuts are, and the head that decodes them."""
+
+    sources: list[Source]
+    head: str
+    hold_out: float | None = None  # if set, they are this share of the sources
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    cache_dir: str = field(default_factory=lambda: str(default_cache_dir()))
+    workers: int | None = None  # loader processes for each rank. Default: 0 on a CPU, else 4
+    allow_commands: bool = False  # whether a manifest may run the shell commands that it holds
+    max_unknown_rate: float = 0.02  # of a training corpus's tokens
+
+    def __post_init__(self) -> None:
+        require((self.workers or 0) >= 0, "workers", "0 or more", self.workers)
+        rate = self.max_unknown_rate
+        require(0 <= rate <= 1, "max_unknown_rate", "from 0 to 1", rate)

@@ -1,0 +1,132 @@
+"""A sampler for data that is read in order: a thin layer over lhotse's mux, bucketing and zip."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, count, islice
+from pathlib import Path
+
+import numpy as np
+from lhotse import CutSet
+from lhotse.cut import Cut
+from lhotse.dataset import DynamicBucketingSampler, ZipSampler
+from lhotse.dataset.sampling.base import CutSampler
+
+from mctrain.data.audio import Utterance
+from mctrain.data.batch import Position, Request
+from mctrain.data.corpus import Corpus
+from mctrain.data.index import id_hash
+from mctrain.data.readers import shar
+from mctrain.data.readers.cuts import split_cut
+from mctrain.data.samplers import batch_seed
+from mctrain.mixing.planner import Planner
+from mctrain.mixing.pool import Pool
+
+_MAX_BUCKETS = 30
+_BATCHES_PER_BUCKET = 4  # an epoch too short for this gets fewer buckets
+_ROWS_PER_SHARD = 1000  # a manifest is read as if it had shards of this size
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The stretch of a corpus's endless stream that an epoch takes. Each pass shuffles shards."""
+
+    corpus: Corpus
+    pool: Pool
+    span: range
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    @property
+    def seconds(self) -> float:
+        return self.pool.seconds * len(self) / len(self.pool.rows)
+
+    def __iter__(self) -> Iterator[Cut]:
+        first_pass, skipped = divmod(self.span.start, len(self.pool.rows))
+        cuts = chain.from_iterable(map(self._pass, count(first_pass)))
+        return islice(cuts, skipped, skipped + len(self))
+
+    def _pass(self, number: int) -> Iterator[Cut]:
+        shards = list(self._shards())
+        random.Random(batch_seed(self.seed, number)).shuffle(shards)
+        for read, root in shards:
+            for cut in read():
+                # lhotse passes on cuts alone, so each takes along what makes it an utterance.
+                cut.origin, cut.root = self.corpus.name, root
+                yield cut
+
+    def _shards(self) -> Iterator[tuple[Callable[[], Iterable[Cut]], Path]]:
+        first, rows = 0, self.pool.rows
+        for index, root in zip(self.corpus.indexes, self.corpus.roots, strict=True):
+            own = rows[(first <= rows) & (rows < first + len(index))] - first
+            first += len(index)
+            if shar.recognizes(Path(index.source.path)):
+                usable = np.sort(index.id_hashes[own])
+                for shard in shar.shards(index.source):
+                    yield partial(_usable_cuts, shard, usable), root
+            else:
+                for start in range(0, len(own), _ROWS_PER_SHARD):
+                    yield partial(index.cuts, own[start : start + _ROWS_PER_SHARD]), root
+
+
+def _usable_cuts(shard: dict[str, Path], usable_hashes: np.ndarray) -> Iterator[Cut]:
+    for cut in chain.from_iterable(map(split_cut, shar.stream(shard))):
+        key = np.uint64(id_hash(cut.id))
+        if usable_hashes.searchsorted(key) < usable_hashes.searchsorted(key, side="right"):
+            yield cut
+
+
+@dataclass(frozen=True)
+class StreamSampler:
+    """Takes the planner's filters and quotas, and leaves order and batching to lhotse."""
+
+    corpora: Sequence[Corpus]  # one for each of the planner's pools
+    planner: Planner
+    rank: int = 0
+    ranks: int = 1
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]:
+        planner = self.planner
+        parts = zip(self.corpora, planner.pools, planner.spans(epoch), strict=True)
+        windows = [
+            _Window(corpus, pool, span, planner.seed) for corpus, pool, span in parts if span
+        ]
+        batches = (list(cuts) for cuts in self._sampler(windows, epoch))
+        total, served = sum(map(len, windows)), 0
+        # Each rank reads the whole stream, as lhotse's ranks do, and keeps its own batch of a step.
+        for step, group in enumerate(iter(lambda: list(islice(batches, self.ranks)), [])):
+            if step >= first_step:
+                seed = batch_seed(planner.seed, epoch, step, self.rank)
+                own = group[self.rank] if self.rank < len(group) else []
+                yield self._request(own, Position(epoch, step, served / total, seed))
+            served += sum(map(len, group))
+
+    def _sampler(self, windows: Sequence[_Window], epoch: int) -> CutSampler:
+        seed = batch_seed(self.planner.seed, epoch) % 2**31
+        streams = [CutSet(window) for window in windows]
+        seconds = sum(window.seconds for window in windows)
+        budget = self.planner.limits.config.max_seconds * min(1, *self.planner.limits.speeds)
+        bucketing = partial(
+            DynamicBucketingSampler,
+            num_buckets=int(np.clip(seconds / budget / _BATCHES_PER_BUCKET, 2, _MAX_BUCKETS)),
+            shuffle=True,
+            seed=seed,
+            world_size=1,
+            rank=0,
+        )
+        if self.planner.config.sampler == "mux":
+            # Weighted by their counts of cuts, the windows all run out at about the same time.
+            muxed = CutSet.mux(*streams, weights=list(map(len, windows)), seed=seed)
+            return bucketing(muxed, max_duration=budget)
+        shares = [window.seconds / seconds for window in windows]
+        pairs = zip(streams, shares, strict=True)
+        return ZipSampler(*(bucketing(cuts, max_duration=budget * share) for cuts, share in pairs))
+
+    def _request(self, cuts: list[Cut], position: Position) -> Request:
+        utterances = [Utterance(cut.origin, cut, cut.root) for cut in cuts]
+        rng = random.Random(position.seed)
+        speeds = [1.0 if c.has_features else rng.choice(self.planner.limits.speeds) for c in cuts]
+        return Request(utterances, speeds, position=position)

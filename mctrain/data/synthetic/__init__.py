@@ -1,0 +1,1 @@
+"""Synthetic speech, so that the demo and the tests need no download."""

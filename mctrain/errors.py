@@ -1,0 +1,21 @@
+"""The error that a user can fix, and the checks that raise it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the user's settings or data. The message names the cause and the remedy."""
+
+
+def require(holds: bool, name: str, rule: str, value: object) -> None:
+    """Refuse the setting `name` unless it follows its rule."""
+    if not holds:
+        raise UserError(f"{name} must be {rule}, but is {value!r}.")
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a wrong one, else all of them."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

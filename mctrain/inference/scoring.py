@@ -1,0 +1,55 @@
+"""Word and character errors, pooled over utterances."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from kaldialign import edit_distance
+
+
+@dataclass(frozen=True)
+class Score:
+    utterances: int = 0
+    words: int = 0
+    substitutions: int = 0
+    deletions: int = 0
+    insertions: int = 0
+    characters: int = 0  # spaces are not counted
+    character_errors: int = 0
+
+    @classmethod
+    def of(cls, reference: str, hypothesis: str, unscored_words: Collection[str] = ()) -> Self:
+        expected, found = (
+            [word for word in text.split() if word.upper() not in unscored_words]
+            for text in (reference, hypothesis)
+        )
+        characters = "".join(expected)
+        character_errors = sum(_edits(characters, "".join(found)))
+        return cls(1, len(expected), *_edits(expected, found), len(characters), character_errors)
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(sum, pairs))
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def wer(self) -> float:
+        return 100 * self.errors / max(self.words, 1)
+
+    @property
+    def cer(self) -> float:
+        return 100 * self.character_errors / max(self.characters, 1)
+
+    def report(self) -> dict[str, float]:
+        return {"wer": self.wer, "errors": self.errors, "cer": self.cer, **vars(self)}
+
+
+def _edits(expected: Sequence[str], found: Sequence[str]) -> tuple[int, int, int]:
+    """Substitutions, deletions and insertions."""
+    if not expected:
+        return 0, 0, len(found)
+    counts = edit_distance(expected, found)
+    return counts["sub"], counts["del"], counts["ins"]

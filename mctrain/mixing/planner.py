@@ -1,0 +1,112 @@
+"""Plans an epoch, as a pure function of the pools, the settings, the seed and the epoch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mctrain.errors import UserError
+from mctrain.mixing.batching import Batches, bucket_batches
+from mctrain.mixing.config import MixConfig, Weight
+from mctrain.mixing.draws import Cycle, Draws, draw
+from mctrain.mixing.limits import Limits
+from mctrain.mixing.merging import Merger
+from mctrain.mixing.ordering import order_steps
+from mctrain.mixing.pool import Pool
+from mctrain.mixing.quotas import Quotas
+
+_MAX_EPOCH_CUTS = 200_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One epoch, for all ranks."""
+
+    epoch: int
+    ranks: int
+    draws: Draws  # all that the quotas gave, with any that size rules then discarded
+    batches: Batches
+    starts: np.ndarray  # where each batch begins in `batches.members`
+    order: np.ndarray  # for each step, which run of `ranks` batches it takes
+
+    @property
+    def steps(self) -> int:
+        return len(self.order)
+
+    def batch(self, step: int, rank: int) -> Draws:
+        batch = self.order[step] * self.ranks + rank
+        return self.draws[self.batches.members[self.starts[batch] : self.starts[batch + 1]]]
+
+    def padded_frames(self, step: int, rank: int) -> int:
+        return int(self.batches.padded_frames[self.order[step] * self.ranks + rank])
+
+
+class Planner:
+    def __init__(
+        self,
+        pools: Sequence[Pool],
+        weights: Sequence[Weight],
+        config: MixConfig,
+        limits: Limits,
+        seed: int,
+    ) -> None:
+        for pool in pools:
+            if not len(pool.rows):
+                reasons = ", ".join(f"{n} {reason}" for reason, n in pool.filtered.items())
+                raise UserError(f"corpus {pool.name} has no cut left to train on ({reasons}).")
+        self.pools, self.config, self.limits, self.seed = pools, config, limits, seed
+        self.quotas = Quotas(pools, weights, config)
+        self._cycles = [Cycle(pool, config.unit, seed) for pool in pools]
+        rules = limits.config.parsed_size_rules()
+        self.merger = Merger(pools, rules, limits) if rules else None
+
+    def spans(self, epoch: int) -> list[range]:
+        """For each pool, the positions in its endless cycle that the epoch takes."""
+        before, after = self.quotas.passes_before(epoch), self.quotas.passes_before(epoch + 1)
+        spans = [
+            range(cycle.position(start), cycle.position(stop))
+            for cycle, start, stop in zip(self._cycles, before, after, strict=True)
+        ]
+        if not 0 < (cuts := sum(span.stop - span.start for span in spans)) <= _MAX_EPOCH_CUTS:
+            raise UserError(
+                f"epoch {epoch} would hold {cuts:,} cuts, and must hold 1 to {_MAX_EPOCH_CUTS:,}. "
+                "Change mix.until, mix.epoch_hours or the weights."
+            )
+        return spans
+
+    def plan(self, epoch: int, ranks: int = 1) -> Plan:
+        rng = np.random.default_rng([self.seed, epoch])
+        spans = zip(self._cycles, self.spans(epoch), strict=True)
+        draws = draw(self.pools, [c.window(span) for c, span in spans], self.limits.speeds, rng)
+        batches = Batches.join(
+            [
+                self.merger.merge(draws, group, ranks, rng)
+                if self.merger
+                else bucket_batches(draws, group, self.limits, ranks)
+                for group in self._groups(draws)
+            ]
+        )
+        if not len(batches.sizes):
+            raise UserError(
+                f"batch.size_rules={self.limits.config.size_rules} leaves epoch {epoch} with no "
+                f"batch for each of {ranks} rank(s). Allow smaller sizes, or raise "
+                "batch.max_seconds."
+            )
+        starts = np.concatenate([[0], np.cumsum(batches.sizes)])
+        order = order_steps(self._step_amounts(draws, batches, ranks), rng)
+        return Plan(epoch, ranks, draws, batches, starts, order)
+
+    def _groups(self, draws: Draws) -> list[np.ndarray]:
+        """The sets of draws that may share a step."""
+        if self.config.batches == "mixed":
+            return [np.arange(len(draws), dtype=np.int32)]
+        groups = (np.flatnonzero(draws.corpus == corpus) for corpus in range(len(self.pools)))
+        return [group for group in groups if len(group)]
+
+    def _step_amounts(self, draws: Draws, batches: Batches, ranks: int) -> np.ndarray:
+        """(steps, corpora): the seconds or cuts that each step holds of each corpus."""
+        step_sizes, corpora = batches.sizes.reshape(-1, ranks).sum(axis=1), len(self.pools)
+        cells = np.repeat(np.arange(len(step_sizes)) * corpora, step_sizes)
+        cells += draws.corpus[batches.members]
+        seconds = draws.seconds[batches.members] if self.config.unit == "seconds" else None
+        return np.bincount(cells, seconds, len(step_sizes) * corpora).reshape(-1, corpora)

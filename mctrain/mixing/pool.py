@@ -1,0 +1,48 @@
+"""The cuts of one corpus that training can draw on."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mctrain.mixing.limits import Limits
+
+BLOCK = 2**16  # rows worked on at a time, which keeps the temporaries in the cache
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the planner knows of a corpus: one entry for each row of its index."""
+
+    seconds: np.ndarray
+    tokens: np.ndarray
+    perturbable: np.ndarray  # False where stored features fix the speed
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    columns: Columns
+    rows: np.ndarray  # the usable ones
+    filtered: dict[str, int]  # how many were left out, by the first reason that held
+
+    @classmethod
+    def screen(cls, name: str, columns: Columns, rows: np.ndarray, limits: Limits) -> Self:
+        """The pool of those among `rows` that pass the limits."""
+        usable = np.ones(len(rows), bool)
+        filtered: Counter[str] = Counter()
+        for start in range(0, len(rows), BLOCK):
+            block, kept = rows[start : start + BLOCK], usable[start : start + BLOCK]
+            faults = limits.faults(
+                columns.seconds[block], columns.tokens[block], columns.perturbable[block]
+            )
+            for reason, holds in faults.items():
+                filtered[reason] += int(np.count_nonzero(holds & kept))
+                kept &= ~holds
+        return cls(name, columns, rows[usable].astype(np.int32), dict(+filtered))
+
+    @cached_property
+    def seconds(self) -> float:
+        return float(self.columns.seconds[self.rows].sum())

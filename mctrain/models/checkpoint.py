@@ -1,0 +1,58 @@
+"""The checkpoint format: a whole model as plain values and tensors."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from mctrain.errors import UserError
+from mctrain.files import atomic_writer
+from mctrain.models.recognizer import ModelSpec, Recognizer
+
+FORMAT_VERSION = 1
+FINAL_MODEL = "model.ckpt"
+Checkpoint = dict[str, Any]
+
+
+def pack(model: Recognizer, evaluation_sets: Mapping[str, object]) -> Checkpoint:
+    """`evaluation_sets` says what `mctrain eval` scores when it is given no data."""
+    return {
+        "mctrain_format": FORMAT_VERSION,
+        "spec": msgspec.to_builtins(model.spec, builtin_types=[bytes]),
+        "weights": dict(model.state_dict()),
+        "evaluation_sets": msgspec.to_builtins(evaluation_sets),
+    }
+
+
+def unpack(checkpoint: Checkpoint) -> Recognizer:
+    model = Recognizer(msgspec.convert(checkpoint["spec"], ModelSpec))
+    model.load_state_dict(checkpoint["weights"])
+    return model
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    with atomic_writer(path) as file:
+        torch.save(checkpoint, file)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint, or a run folder's final model. No code that the file names is run."""
+    if path.is_dir() and not (path := path / FINAL_MODEL).exists():
+        raise UserError(
+            f"{path.parent} has no {FINAL_MODEL}. If its run has not finished, "
+            "give a file from its checkpoints folder."
+        )
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError) as error:
+        raise UserError(f"{path} is not an mctrain checkpoint, or is cut short.") from error
+    if not isinstance(checkpoint, dict) or "mctrain_format" not in checkpoint:
+        raise UserError(f"{path} is a PyTorch file, but not an mctrain checkpoint.")
+    if (version := checkpoint["mctrain_format"]) != FORMAT_VERSION:
+        raise UserError(f"{path} has format {version}, which needs a newer mctrain. Upgrade it.")
+    return checkpoint

@@ -1,0 +1,58 @@
+"""A head: all that turns the shared encoder's output into one corpus's text."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import BLANK, Tokenizer
+
+NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    name: str
+    text: TextRules
+    tokenizer: bytes  # a sentencepiece model
+    width: int  # J
+    context: int
+
+
+class Predictor(nn.Module):
+    """The stateless predictor: a function of the last few tokens alone."""
+
+    def __init__(self, vocabulary: int, width: int, context: int) -> None:
+        super().__init__()
+        self.context = context
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.mixing = nn.Parameter(torch.randn(context, width) / context**0.5)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, contexts: Tensor) -> Tensor:
+        """(..., context) token ids -> (..., J)"""
+        embedded = self.embedding(contexts.clamp(min=0)) * (contexts != NO_TOKEN)[..., None]
+        return self.output((embedded * self.mixing).sum(dim=-2).relu())
+
+    def contexts(self, targets: Tensor) -> Tensor:
+        """(B, U) -> (B, U+1, context): what comes before each token, and before the end."""
+        history = F.pad(F.pad(targets, (1, 0), value=BLANK), (self.context - 1, 0), value=NO_TOKEN)
+        return history.unfold(1, self.context, 1)
+
+
+class Head(nn.Module):
+    def __init__(self, spec: HeadSpec, encoder_width: int) -> None:
+        super().__init__()
+        self.name, self.rules, self.tokenizer = spec.name, spec.text, Tokenizer(spec.tokenizer)
+        vocabulary = self.tokenizer.size
+        self.encoder_projection = nn.Linear(encoder_width, spec.width)
+        self.predictor = Predictor(vocabulary, spec.width, spec.context)
+        self.joiner = nn.Linear(spec.width, vocabulary)
+        self.simple_encoder = nn.Linear(spec.width, vocabulary)
+        self.simple_predictor = nn.Linear(spec.width, vocabulary)
+
+    def join(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
+        """(..., J) and (..., J) -> (..., V) logits. Training has this fused into the loss."""
+        return self.joiner(torch.tanh(encoder_out + predictor_out))

@@ -1,0 +1,53 @@
+"""The whole network: feature normalisation, one encoder, and any number of heads."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from mctrain.errors import UserError, suggest
+from mctrain.features.frontend import Frontend
+from mctrain.models.conformer import ConformerConfig
+from mctrain.models.head import Head, HeadSpec
+
+EncoderConfig = ConformerConfig
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All but the weights."""
+
+    frontend: Frontend
+    encoder: EncoderConfig
+    heads: list[HeadSpec]
+
+
+class Recognizer(nn.Module):
+    input_mean: Tensor
+    input_std: Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec, self.frontend = spec, spec.frontend
+        self.register_buffer("input_mean", torch.zeros(spec.frontend.row_shape))
+        self.register_buffer("input_std", torch.ones(spec.frontend.row_shape))
+        self.encoder = spec.encoder.build(spec.frontend.mel_bins)
+        self._by_name = {head.name: Head(head, self.encoder.width) for head in spec.heads}
+        self.heads = nn.ModuleList(self._by_name.values())  # a ModuleDict would refuse some names
+
+    def forward(self, inputs: Tensor, input_lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's output (B, T, D), and each row's frames (B,) on the CPU."""
+        lengths = self.encoder.output_lengths(input_lengths)
+        if not lengths.any():
+            return inputs.new_zeros(len(inputs), 0, self.encoder.width), lengths
+        return self.encoder((inputs - self.input_mean) / self.input_std, input_lengths), lengths
+
+    def head(self, name: str | None) -> Head:
+        """The head of this name. A model with one head needs no name."""
+        if name is None and len(self._by_name) == 1:
+            [name] = self._by_name
+        if name is None:
+            raise UserError(f"name a head, since this model has {', '.join(self._by_name)}.")
+        if name not in self._by_name:
+            raise UserError(f"this model has no head {name}. {suggest(name, self._by_name)}")
+        return self._by_name[name]

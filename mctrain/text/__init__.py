@@ -1,0 +1,1 @@
+"""From a transcript as written to token ids, and back."""

@@ -1,0 +1,102 @@
+"""Sentencepiece tokenizers, of word pieces or of characters, in which id 0 is blank."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Literal, Self
+
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from mctrain.errors import UserError, require
+
+BLANK = 0
+_BLANK_PIECE = "<blk>"
+_WORD_MARK = "▁"
+_WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees
+_MAX_TRAINING_WORDS = 1_000_000  # distinct ones: the commonest are used
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    kind: Literal["bpe", "characters"] = "bpe"
+    size: int = 500  # at most this many pieces, unless the alphabet alone is larger
+    file: str | None = None  # a sentencepiece model to use, in place of training one
+    name: str | None = None  # heads that give the same name share one tokenizer
+
+    def __post_init__(self) -> None:
+        require(self.size > 0, "size", "positive", self.size)
+
+
+class Tokenizer:
+    """Turns normalised text into ids, which never include blank, and ids into text.
+
+    A sentencepiece model whose first piece is not `<blk>` has its ids moved up by one.
+    """
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._processor = processor = SentencePieceProcessor(model_proto=model)
+        self._shift = int(processor.id_to_piece(0) != _BLANK_PIECE)
+        self.size: int = processor.vocab_size() + self._shift
+        self.unknown: int = processor.unk_id() + self._shift
+        # Words recur, so this is several times faster than encoding whole sentences.
+        self._word_ids = lru_cache(maxsize=2**18)(self._encode_word)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        return type(self), (self.model,)
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        try:
+            tokenizer = cls(path.read_bytes())
+        except (OSError, RuntimeError, IndexError) as error:
+            raise UserError(f"{path} is not a readable sentencepiece model: {error}") from error
+        if not tokenizer._processor.encode("a", out_type=str)[0].startswith(_WORD_MARK):
+            raise UserError(f"{path} does not mark where words start. Train with add_dummy_prefix.")
+        return tokenizer
+
+    def encode(self, text: str) -> list[int]:
+        return list(chain.from_iterable(map(self._word_ids, text.split())))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self._processor.decode([i - self._shift for i in ids]).split())
+
+    def _encode_word(self, word: str) -> tuple[int, ...]:
+        ids = (i + self._shift for i in self._processor.encode(word))
+        return tuple(self.unknown if i == BLANK else i for i in ids)
+
+
+def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
+    """Train on normalised texts. Each of their characters gets a piece."""
+    counts = Counter(chain.from_iterable(map(str.split, texts)))
+    if not counts:
+        raise UserError("there is no training text to make a tokenizer from.")
+    alphabet = set(chain.from_iterable(counts))
+    smallest = len(alphabet) + 3  # with blank, unknown and the word mark
+    bearable = smallest + counts.total() // _WORDS_PER_PIECE
+    size = max(smallest, min(config.size, bearable)) if config.kind == "bpe" else smallest
+    words = dict.fromkeys(sorted(alphabet), 1) | dict(counts.most_common(_MAX_TRAINING_WORDS))
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=(f"{word}\t{count}" for word, count in words.items()),
+        input_format="tsv",
+        model_writer=model,
+        model_type="bpe" if size > smallest else "char",
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        required_chars="".join(sorted(alphabet)),
+        normalization_rule_name="identity",
+        split_by_unicode_script=False,  # keeps marks and apostrophes with their letters
+        pad_id=BLANK,
+        pad_piece=_BLANK_PIECE,
+        unk_id=1,
+        bos_id=-1,
+        eos_id=-1,
+        minloglevel=2,
+    )
+    return Tokenizer(model.getvalue())

@@ -1,0 +1,1 @@
+"""The one trainer: its settings, its Lightning modules and its callbacks."""

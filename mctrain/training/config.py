@@ -1,0 +1,127 @@
+"""The settings of a run. A section that belongs to one component is defined beside it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from mctrain.data.source import DataConfig, EvaluationSet, Sources, source_list
+from mctrain.errors import UserError, require, suggest
+from mctrain.features.augment import AugmentConfig
+from mctrain.mixing.config import BatchConfig, MixConfig, Weight
+from mctrain.mixing.quotas import check_weights
+from mctrain.models.recognizer import EncoderConfig
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import TokenizerConfig
+from mctrain.training.objective import LossConfig
+from mctrain.training.optimizer import OptimConfig
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    train: Sources | None = None
+    valid: Sources | None = None
+    test: Sources | None = None
+    hold_out: float | None = None  # the share of `train` to validate on, if there is no `valid`
+    weight: Weight = None
+    head: str | None = None  # default: the corpus's name
+    download: str | None = None  # where to get it; shown if it is missing
+
+    def __post_init__(self) -> None:
+        require(bool(self.train) or self.weight == 0, "train", "given", self.train)
+        share = self.hold_out
+        require(not share or 0 < share < 1, "hold_out", "between 0 and 1", share)
+
+
+@dataclass(frozen=True)
+class HeadConfig:
+    text: TextRules = field(default_factory=TextRules)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    width: int | None = None  # of the predictor and the joiner. Default: the encoder's
+    context: int = 2  # the tokens that the predictor sees
+    weight: float = 1.0  # of its loss
+
+    def __post_init__(self) -> None:
+        require(self.width is None or self.width > 0, "width", "positive", self.width)
+        require(self.context > 0, "context", "positive", self.context)
+        require(0 <= self.weight < math.inf, "weight", "0 or more", self.weight)
+
+
+@dataclass(frozen=True)
+class ValidationConfig:
+    max_utterances: int = 1000  # of each corpus
+
+    def __post_init__(self) -> None:
+        require(self.max_utterances > 0, "max_utterances", "positive", self.max_utterances)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every_steps: int | None = None
+    every_minutes: float | None = 5.0
+    keep_best: int = 3
+
+    def __post_init__(self) -> None:
+        for name in ("every_steps", "every_minutes"):
+            value = getattr(self, name)
+            require(value is None or value > 0, name, "positive", value)
+        require(self.keep_best >= 0, "keep_best", "0 or more", self.keep_best)
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    run_dir: str
+    data_root: str
+    encoder: EncoderConfig
+    trainer: dict[str, Any]  # arguments of Lightning's Trainer
+    corpora: dict[str, CorpusConfig] = field(default_factory=dict)
+    head: HeadConfig = field(default_factory=HeadConfig)  # the settings of every head
+    heads: dict[str, HeadConfig] = field(default_factory=dict)  # and where one differs
+    mix: MixConfig = field(default_factory=MixConfig)
+    batch: BatchConfig = field(default_factory=BatchConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
+    checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.corpora:
+            raise UserError(
+                "there is no corpus. Choose a recipe, as in +recipe=demo, "
+                "or give your own data: +corpora.mine.train=PATH."
+            )
+        require(0 <= self.seed < 2**32, "seed", "from 0 to 2**32 - 1", self.seed)
+        check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
+        in_use = list(self.head_configs())
+        for name in self.heads.keys() - in_use:
+            raise UserError(f"heads.{name} is the head of no corpus. {suggest(name, in_use)}")
+        if self.batch.size_rules is not None and self.mix.sampler != "plan":
+            raise UserError("batch.size_rules needs mix.sampler=plan. Change one of them.")
+
+    def head_of(self, corpus: str) -> str:
+        return self.corpora[corpus].head or corpus
+
+    def head_configs(self) -> dict[str, HeadConfig]:
+        return {name: self.heads.get(name, self.head) for name in map(self.head_of, self.corpora)}
+
+    def validation_sets(self) -> dict[str, EvaluationSet]:
+        sets = {}
+        for name, corpus in self.corpora.items():
+            if corpus.valid:
+                sets[name] = EvaluationSet(source_list(corpus.valid), self.head_of(name))
+            elif corpus.hold_out and corpus.train:
+                sources = source_list(corpus.train)
+                sets[name] = EvaluationSet(sources, self.head_of(name), corpus.hold_out)
+        return sets
+
+    def final_sets(self) -> dict[str, EvaluationSet]:
+        """What the final model is scored on: each corpus's test set, else its validation set."""
+        sets = self.validation_sets() | {
+            name: EvaluationSet(source_list(corpus.test), self.head_of(name))
+            for name, corpus in self.corpora.items()
+            if corpus.test
+        }
+        return {name: sets[name] for name in self.corpora if name in sets}

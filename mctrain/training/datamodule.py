@@ -1,0 +1,109 @@
+"""The LightningDataModule: mixed batches, tagged with their origins."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from mctrain.data.batch import Batch, BatchLoader, Request
+from mctrain.data.corpus import Corpus
+from mctrain.data.samplers import EvaluationSampler, PlanSampler
+from mctrain.data.streaming import StreamSampler
+from mctrain.errors import UserError
+from mctrain.text.tokenizer import Tokenizer
+from mctrain.training.config import Config
+from mctrain.training.setup import Setup
+
+_GPU_WORKERS = 4
+_STATISTICS_CUTS = 100  # of each corpus
+_MIN_STD = 0.1
+
+
+class MixDataModule(pl.LightningDataModule):
+    """Lightning sees all epochs as one stream, so it has no part in ordering or resuming them."""
+
+    def __init__(self, config: Config, setup: Setup, epochs: int | None) -> None:
+        super().__init__()
+        self.config, self.prepared, self.epochs = config, setup, epochs
+        heads = {head.name: (head.text, Tokenizer(head.tokenizer)) for head in setup.spec.heads}
+        text = {corpus: heads[config.head_of(corpus)] for corpus in config.corpora}
+        self.loader = BatchLoader(setup.spec.frontend, text, config.augment)
+        self.validation = [
+            Corpus.for_evaluation(name, where, config.data).sample(config.validation.max_utterances)
+            for name, where in config.validation_sets().items()
+        ]
+        # The next batch to train on. Workers run ahead, so this counts batches as they are used.
+        self._epoch, self._step = 0, 0
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return self._data_loader(self._requests(self._epoch, self._step))
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        seconds = self.config.batch.max_seconds
+        return self._data_loader(EvaluationSampler(self.validation, seconds, *self._place()))
+
+    def on_before_batch_transfer(self, batch: Batch | UserError, dataloader_idx: int) -> Batch:
+        if isinstance(batch, UserError):
+            raise batch
+        if batch.position:
+            self._epoch, self._step = batch.position.epoch, batch.position.step + 1
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self._epoch, "step": self._step, "ranks": self._place()[1]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._epoch = state_dict["epoch"]
+        self._step = state_dict["step"] * state_dict["ranks"] // self._place()[1]
+
+    def input_statistics(self) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation of the encoder's input, over a sample of the mix."""
+        planner = self.prepared.planner
+        moments = torch.zeros(2, *self.loader.frontend.row_shape, dtype=torch.float64)
+        parts = zip(self.prepared.corpora, planner.pools, planner.quotas.shares(0), strict=True)
+        for corpus, pool, share in parts:
+            rows = replace(corpus, rows=pool.rows).sample(_STATISTICS_CUTS).rows
+            inputs = torch.cat([u.load(self.loader.frontend) for u in corpus.utterances(rows)])
+            moments += share * torch.stack([inputs.mean(dim=0), inputs.square().mean(dim=0)])
+        mean, mean_square = moments
+        return mean, (mean_square - mean**2).clamp(min=_MIN_STD**2).sqrt()
+
+    def _requests(self, first_epoch: int, first_step: int) -> Iterator[Request]:
+        kind = PlanSampler if self.config.mix.sampler == "plan" else StreamSampler
+        sampler = kind(self.prepared.corpora, self.prepared.planner, *self._place())
+        for epoch in range(first_epoch, self.epochs) if self.epochs else count(first_epoch):
+            yield from sampler.epoch(epoch, first_step if epoch == first_epoch else 0)
+
+    def _place(self) -> tuple[int, int]:
+        """This process's rank, and how many there are."""
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    def _data_loader(self, requests: Iterable[Request]) -> DataLoader[Batch]:
+        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        workers = self.config.data.workers
+        return DataLoader(
+            _ErrorsAsValues(self.loader),
+            sampler=requests,
+            batch_size=None,
+            num_workers=_GPU_WORKERS * on_gpu if workers is None else workers,
+            pin_memory=on_gpu,
+            generator=torch.Generator(),  # so that starting a loader leaves the global one alone
+        )
+
+
+class _ErrorsAsValues(Dataset[Any]):
+    """torch would bury a worker's message in a traceback, so it is passed on in the batch's place."""
+
+    def __init__(self, loader: BatchLoader) -> None:
+        self.loader = loader
+
+    def __getitem__(self, request: Request) -> Batch | UserError:
+        try:
+            return self.loader[request]
+        except UserError as error:
+            return error

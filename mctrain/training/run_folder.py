@@ -1,0 +1,71 @@
+"""Guards a run folder against another config, and against two runs at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+from filelock import FileLock, Timeout
+
+from mctrain.errors import UserError
+from mctrain.files import write_text
+from mctrain.models.checkpoint import FINAL_MODEL
+from mctrain.training.checkpoints import LAST
+from mctrain.training.config import Config
+
+# These change how long a run lasts, where it runs or what it records, but not which run it is.
+_FREE_SETTINGS = ("name", "run_dir", "data_root", "data", "trainer", "validation", "checkpoints")
+
+
+def check_folder(config: Config) -> None:
+    """Refuse a folder whose models this run would not be carrying on from."""
+    folder = Path(config.run_dir)
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"run_dir {folder} is a file. Choose another.")
+    if (folder / FINAL_MODEL).exists() and not (folder / LAST).exists():
+        raise UserError(f"{folder} holds a model, but no {LAST} to resume. Choose another run_dir.")
+    if not (folder / "config.yaml").exists() or not any(folder.glob("checkpoints/*.ckpt")):
+        return
+    saved = yaml.safe_load((folder / "config.yaml").read_bytes())
+    current = _plain(config)
+    changes = [
+        change
+        for key in saved.keys() - _FREE_SETTINGS
+        for change in _changes(key, saved[key], current.get(key))
+    ]
+    if list(saved["corpora"]) != list(config.corpora):
+        changes = [f"corpora were {', '.join(saved['corpora'])}"]
+    if changes:
+        raise UserError(
+            f"{folder} holds a run with other settings: {'; '.join(sorted(changes)[:5])}. "
+            "Use those to resume it, or choose another run_dir."
+        )
+
+
+@contextmanager
+def claim_folder(config: Config) -> Iterator[None]:
+    folder = Path(config.run_dir)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout as error:
+        raise UserError(f"another run is using {folder}. Choose another run_dir.") from error
+    with lock:
+        text = yaml.safe_dump(_plain(config), sort_keys=False, allow_unicode=True)
+        write_text(folder / "config.yaml", text)
+        yield
+
+
+def _plain(config: Config) -> dict[str, Any]:
+    return msgspec.to_builtins(config)
+
+
+def _changes(key: str, saved: object, current: object) -> Iterator[str]:
+    """A setting that the saved config lacks is newer than it, and is not a change."""
+    if isinstance(saved, dict) and isinstance(current, dict) and not key.endswith(".weight"):
+        for name, value in saved.items():
+            yield from _changes(f"{key}.{name}", value, current.get(name))
+    elif saved != current:
+        yield f"{key} was {saved}, and is now {current}"

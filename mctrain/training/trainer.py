@@ -1,0 +1,83 @@
+"""Builds Lightning's Trainer from the `trainer` section of the config."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.callbacks import Timer
+from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from mctrain.errors import UserError, require, suggest
+from mctrain.training.checkpoints import AtomicCheckpointIO
+from mctrain.training.config import Config
+
+DEFAULT_EPOCHS = 40  # when no limit is set
+_FIXED: dict[str, Any] = {
+    "check_val_every_n_epoch": None,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "reload_dataloaders_every_n_epochs": 0,
+    "use_distributed_sampler": False,
+    "min_epochs": None,
+    "overfit_batches": 0,
+    "fast_dev_run": False,
+    "barebones": False,
+}
+_OURS = ("callbacks", "logger", "plugins", "default_root_dir", *_FIXED)
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+
+
+def epoch_limit(config: Config) -> int | None:
+    limits = [config.trainer.get(name) for name in ("max_epochs", "max_steps", "max_time")]
+    if all(limit in (None, -1) for limit in limits):
+        return DEFAULT_EPOCHS
+    return None if limits[0] == -1 else limits[0]
+
+
+def build_trainer(config: Config) -> pl.Trainer:
+    """A trainer without our callbacks, which need the data that its checks should come before."""
+    _check(config.trainer)
+    arguments = {name: value for name, value in config.trainer.items() if value is not None}
+    arguments |= _FIXED | {"max_epochs": 1, "enable_progress_bar": False}
+    if not config.validation_sets():
+        arguments["limit_val_batches"] = 0
+    logger = TensorBoardLogger(Path(config.run_dir), "", "", default_hp_metric=False)
+    try:
+        trainer = pl.Trainer(logger=logger, plugins=AtomicCheckpointIO(), **arguments)
+        if trainer.world_size > 1:
+            # A head can be idle in a step. Buffers never change, so they need no broadcast.
+            strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+            arguments["strategy"] = strategy
+            trainer = pl.Trainer(logger=logger, plugins=AtomicCheckpointIO(), **arguments)
+    except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"trainer: {error}") from error
+    precision = trainer.precision
+    require(precision in _PRECISIONS, "trainer.precision", " or ".join(_PRECISIONS), precision)
+    return trainer
+
+
+def timer_of(trainer: pl.Trainer) -> Timer | None:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return next((callback for callback in callbacks if isinstance(callback, Timer)), None)
+
+
+def _check(arguments: dict[str, Any]) -> None:
+    known = [name for name in inspect.signature(pl.Trainer).parameters if name not in _OURS]
+    for name, value in arguments.items():
+        if name in _OURS:
+            raise UserError(f"trainer.{name} is managed by mctrain. Leave it out.")
+        if name not in known:
+            raise UserError(f"there is no setting trainer.{name}. {suggest(name, known)}")
+        if name in ("max_steps", "max_epochs") and value == -1:
+            continue
+        if name.endswith(("_steps", "_epochs", "_interval", "_grad_batches")) and value is not None:
+            whole = isinstance(value, int) and value > 0
+            require(whole, f"trainer.{name}", "a whole number above 0", value)
+    strategy = arguments.get("strategy") or "auto"
+    require(
+        strategy == "auto" or str(strategy).startswith("ddp"), "trainer.strategy", "ddp", strategy
+    )
