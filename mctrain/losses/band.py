@@ -65,7 +65,7 @@ class Band:
     def pruned(self, ranges: Tensor, width: int | None = None) -> Band:
         """Return the band of the positions in `ranges` (B,T,R), where R is `width` if given."""
         check_integers("ranges", ranges, "B,T,R", *self.starts.shape, width)
-        width, last = ranges.shape[2], self.labels.shape[1] - 1
+        width, last = ranges.shape[2], self.positions - 1
         if width == 0:
             raise ValueError("ranges (B,T,R) must hold at least one position for each frame")
         ranges = upload(ranges.long(), self.device)
@@ -73,6 +73,16 @@ class Band:
         wrong = (ranges != starts[..., None] + self.count(width)).any(2) & self.frame_mask()
         _refuse("ranges", wrong, ranges, f"count up by one from a position between 0 and {last}")
         return replace(self, starts=starts, width=width, faulty=self.faulty | wrong.any(1))
+
+    @property
+    def frames(self) -> int:
+        """The padded T."""
+        return self.starts.shape[1]
+
+    @property
+    def positions(self) -> int:
+        """The padded U+1."""
+        return self.labels.shape[1]
 
     @property
     def device(self) -> torch.device:
@@ -87,11 +97,11 @@ class Band:
 
     def frame_mask(self) -> Tensor:
         """Return (B,T): which frames are not padding."""
-        return self.count(self.starts.shape[1]) < self.frame_lengths[:, None]
+        return self.count(self.frames) < self.frame_lengths[:, None]
 
     def position_mask(self) -> Tensor:
         """Return (B,U+1): which text positions are not padding."""
-        return self.count(self.labels.shape[1]) <= self.target_lengths[:, None]
+        return self.count(self.positions) <= self.target_lengths[:, None]
 
     def groups(self, frame_limit: int) -> Iterator[tuple[Tensor, Band]]:
         """Yield the rows and the trimmed band of groups of like length, the longest first.

@@ -12,14 +12,13 @@ from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band
 from mctrain.losses.checks import check_device, check_floats
 from mctrain.losses.gradients import (
-    Gradients,
     check_reduction,
     needs_gradients,
     reduce,
     with_backward,
-    with_gradients,
 )
-from mctrain.losses.groupwise import Group, Projection, product_dtype, run_groupwise
+from mctrain.losses.groupwise import Group, Solution, run_groupwise
+from mctrain.losses.projection import Projection, product_dtype
 from mctrain.losses.recursion import Recursion
 
 
@@ -47,12 +46,12 @@ def fused_pruned_rnnt_loss(
     recursion = Recursion(variant, delay_penalty)
     inputs = encoder_out, predictor_out, weight, bias
     band = joiner_band(*inputs, targets, frame_lengths, target_lengths).pruned(ranges)
-    dtype = product_dtype(band, encoder_out, predictor_out, weight)
+    dtype = product_dtype(encoder_out, predictor_out, weight)
     solve = partial(_solve, band, recursion, dtype)
     if reduction == "sum" and needs_gradients(*inputs):
-        losses, grads = solve(encoder_out.new_ones(len(encoder_out)), *inputs)
-        return with_gradients(losses.sum(), inputs, grads)
-    losses = with_backward(solve(None, *inputs)[0], inputs, lambda *given: solve(*given)[1], inputs)
+        return solve(encoder_out.new_ones(len(encoder_out)), *inputs).differentiable_sum(*inputs)
+    losses = solve(None, *inputs).losses
+    losses = with_backward(losses, inputs, lambda *given: solve(*given).gradients(), inputs)
     return reduce(losses, reduction)
 
 
@@ -88,20 +87,18 @@ def _solve(
     predictor_out: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-) -> tuple[Tensor, Gradients]:
+) -> Solution:
     """Return the losses and, given weights for them (B), the gradients of their weighted sum."""
-    joiner = Projection(weight, bias, band, dtype)
+    joiner = Projection(weight, bias, dtype)
     widest = max(weight.shape)
-    block_cells = max(1, band.kernels.BLOCK_ELEMENTS // widest)
-    losses, grads = run_groupwise(
+    block_cells = 2 ** (band.kernels.BLOCK_ELEMENTS // (2 * widest)).bit_length()
+    return run_groupwise(
         partial(_group_loss, joiner, recursion, block_cells, utterance_weights),
         band,
         (encoder_out, predictor_out),
-        dtype,
+        [joiner],
         elements_per_frame=band.width * widest,
-        differentiate=utterance_weights is not None,
     )
-    return losses, [*grads, *joiner.gradients()]
 
 
 @dataclass(frozen=True)
@@ -121,11 +118,10 @@ class _Cells:
         offsets = band.count(band.width)
         present = band.frame_mask()[..., None] & (offsets <= ends)
         index = torch.nonzero_static(present.flatten(), size=count)[:, 0]
-        first = band.count(len(ends))[:, None, None] * band.labels.shape[1]
+        first = band.count(len(ends))[:, None, None] * band.positions
         positions = (first + (band.starts[..., None] + offsets).minimum(ends)).take(index)
         columns = index, index // band.width, positions, band.labels.take(positions)
-        blocks = -(-count // block_cells)
-        return list(map(cls, *(column.tensor_split(blocks) for column in columns)))
+        return list(map(cls, *(column.split(block_cells) for column in columns)))
 
 
 def _group_loss(

@@ -38,15 +38,6 @@ def with_backward(
     return _WithBackward.apply(loss, backward, saved, *inputs)
 
 
-def with_gradients(loss: Tensor, inputs: Sequence[Tensor | None], grads: Gradients) -> Tensor:
-    """Return the scalar `loss`, whose gradients by `inputs` are already known."""
-    return with_backward(loss, inputs, _scale, grads)
-
-
-def _scale(upstream: Tensor, *grads: Tensor | None) -> Gradients:
-    return [None if grad is None else grad * upstream for grad in grads]
-
-
 class _WithBackward(torch.autograd.Function):
     @staticmethod
     def forward(

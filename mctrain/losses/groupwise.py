@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band
+from mctrain.losses.gradients import Gradients, with_backward
+from mctrain.losses.projection import Projection
 
 
 @dataclass(frozen=True)
@@ -21,65 +23,66 @@ class Group:
     predictor_out: Tensor  # (B,U+1,J)
 
 
-# Gives a group's losses (B), then its gradients by encoder_out and predictor_out if it took them.
-GroupLoss = Callable[[Group], Sequence[Tensor]]
+@dataclass(frozen=True)
+class Solution:
+    """A batch's losses (B), and the gradients of their sum if they were taken.
 
+    The inputs' gradients stay in pieces until they are wanted, as the padded whole is larger.
+    """
 
-class Projection:
-    """A linear layer outside autograd, which sums its own gradients over many calls."""
+    losses: Tensor
+    # Takes a factor and `pieces`. Gives the gradients by both inputs, then each weight and bias.
+    assemble: Callable[..., Gradients]
+    pieces: Gradients
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, band: Band, dtype: torch.dtype) -> None:
-        self._linear = band.kernels.linear
-        self._weight = weight.detach().to(dtype).contiguous()
-        self._bias = None if bias is None else bias.detach().to(dtype).contiguous()
-        self._weight_grad = weight.new_zeros(weight.shape, dtype=score_dtype(dtype))
-        self._bias_grad = weight.new_zeros(len(weight), dtype=score_dtype(dtype))
+    def gradients(self) -> Gradients:
+        return self.assemble(1.0, *self.pieces)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return self._linear(inputs, self._weight, self._bias)
-
-    def backward(self, inputs: Tensor, output_grad: Tensor) -> Tensor:
-        """Add to the layer's gradients, and return that of `inputs` (N,J)."""
-        self._weight_grad += self._linear(output_grad.T, inputs.T)
-        self._bias_grad += output_grad.sum(0, dtype=self._bias_grad.dtype)
-        return self._linear(output_grad, self._weight.T)
-
-    def gradients(self) -> list[Tensor | None]:
-        return [self._weight_grad, None if self._bias is None else self._bias_grad]
-
-
-def product_dtype(band: Band, *operands: Tensor) -> torch.dtype:
-    """Return the dtype of the matrix products: autocast's if it is on, or the widest given."""
-    dtype = reduce(torch.promote_types, [operand.dtype for operand in operands])
-    if dtype != torch.float64 and torch.is_autocast_enabled(band.device.type):
-        dtype = torch.get_autocast_dtype(band.device.type)
-    return band.kernels.storage_dtype(dtype)
+    def differentiable_sum(self, *inputs: Tensor | None) -> Tensor:
+        return with_backward(self.losses.sum(), inputs, self.assemble, self.pieces)
 
 
 def run_groupwise(
-    group_loss: GroupLoss,
+    group_loss: Callable[[Group], Sequence[Tensor]],
     band: Band,
     inputs: tuple[Tensor, Tensor],
-    dtype: torch.dtype,
+    layers: Sequence[Projection],
     elements_per_frame: int,
-    differentiate: bool,
-) -> tuple[Tensor, list[Tensor]]:
-    """Return the losses (B), and the gradients by `inputs` if `differentiate` is set.
+) -> Solution:
+    """Apply `group_loss`, which uses `layers`, to the encoder's and the predictor's outputs.
 
-    `inputs` are the encoder's and the predictor's outputs, which `group_loss` gets as `dtype`.
+    It gives a group's losses and, if it takes them, its gradients by both outputs.
     """
-    encoder_out, predictor_out = inputs
+    (encoder_out, predictor_out), dtype = inputs, layers[0].dtype
     losses = encoder_out.new_empty(len(encoder_out), dtype=score_dtype(dtype))
-    grads = [losses.new_zeros(whole.shape) for whole in inputs if differentiate]
+    pieces: list[Tensor] = []
     with torch.no_grad(), torch.autocast(band.device.type, enabled=False):
         for rows, part in band.groups(band.kernels.GROUP_ELEMENTS // elements_per_frame):
             group = Group(
                 rows,
                 part,
-                encoder_out[:, : part.starts.shape[1]].index_select(0, rows).to(dtype),
-                predictor_out[:, : part.labels.shape[1]].index_select(0, rows).to(dtype),
+                encoder_out[:, : part.frames].index_select(0, rows).to(dtype),
+                predictor_out[:, : part.positions].index_select(0, rows).to(dtype),
             )
-            losses[rows], *group_grads = group_loss(group)
-            for grad, group_grad in zip(grads, group_grads, strict=True):
-                grad[:, : group_grad.shape[1]].index_copy_(0, rows, group_grad.to(grad.dtype))
-    return losses, grads
+            losses[rows], *grads = group_loss(group)
+            pieces += [rows, *grads]
+    layer_grads = [grad for layer in layers for grad in layer.gradients()]
+    like = [(whole.shape, whole.dtype) for whole in inputs]
+    assemble = partial(_assemble, like, band.device, len(layer_grads))
+    return Solution(losses, assemble, [*layer_grads, *pieces])
+
+
+def _assemble(
+    like: list[tuple[torch.Size, torch.dtype]],
+    device: torch.device,
+    parameters: int,
+    factor: Tensor,
+    *saved: Tensor,
+) -> Gradients:
+    layer_grads, pieces = saved[:parameters], saved[parameters:]
+    wholes = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype in like]
+    for rows, *grads in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        for whole, grad in zip(wholes, grads, strict=True):
+            scaled = (grad.to(score_dtype(grad.dtype)) * factor).to(whole.dtype)
+            whole[:, : grad.shape[1]].index_copy_(0, rows, scaled)
+    return [*wholes, *(None if grad is None else grad * factor for grad in layer_grads)]

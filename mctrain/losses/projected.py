@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band
-from mctrain.losses.gradients import needs_gradients, with_gradients
-from mctrain.losses.groupwise import Group, Projection, product_dtype, run_groupwise
+from mctrain.losses.gradients import needs_gradients
+from mctrain.losses.groupwise import Group, run_groupwise
+from mctrain.losses.projection import Projection, product_dtype
 from mctrain.losses.recursion import Occupancy
 from mctrain.losses.simple import SimpleLoss
 
@@ -22,21 +23,19 @@ def projected_simple_loss(
     """
     parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
     differentiate = needs_gradients(*inputs, *parameters)
-    dtype = product_dtype(band, *inputs, *(layer.weight for layer in layers))
-    projections = [Projection(layer.weight, layer.bias, band, dtype) for layer in layers]
+    dtype = product_dtype(*inputs, *(layer.weight for layer in layers))
+    projections = [Projection(layer.weight, layer.bias, dtype) for layer in layers]
     flows = inputs[0].new_zeros(2, *band.starts.shape, band.width, dtype=score_dtype(dtype))
     occupancy = Occupancy(flows[0], flows[1], loss.recursion.variant)
-    losses, grads = run_groupwise(
+    solution = run_groupwise(
         partial(_group_loss, loss, projections, differentiate, occupancy),
         band,
         inputs,
-        dtype,
+        projections,
         # Four tensors the size of the logits are alive at once.
         elements_per_frame=4 * max(*layers[0].weight.shape, band.width),
-        differentiate=differentiate,
     )
-    layer_grads = [grad for projection in projections for grad in projection.gradients()]
-    return with_gradients(losses.sum(), [*inputs, *parameters], [*grads, *layer_grads]), occupancy
+    return solution.differentiable_sum(*inputs, *parameters), occupancy
 
 
 def _group_loss(

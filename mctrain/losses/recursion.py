@@ -61,7 +61,7 @@ class Recursion:
             blank = blank.masked_fill(band.faulty[:, None, None], torch.nan)
         lengths = band.frame_lengths, band.target_lengths
         total, blank_flow, symbol_flow = band.kernels.forward_backward(
-            blank, symbol, band.starts, *lengths, self.variant != "regular"
+            blank, symbol, band.starts, *lengths, band.positions, self.variant != "regular"
         )
         losses = total.neg().masked_fill(band.faulty, torch.nan)
         return losses, Occupancy(blank_flow, symbol_flow, self.variant)

@@ -77,7 +77,7 @@ def pruned_loss_step(
             *lengths,
             **layers,
             joiner=joiner,
-            band=max(config.band, passable_width(*lengths)),
+            band=max(config.band, passable_width(band.frame_lengths, band.target_lengths)),
             lm_scale=config.lm_scale,
             am_scale=config.am_scale,
             variant=config.variant,

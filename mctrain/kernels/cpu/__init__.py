@@ -2,13 +2,13 @@
 
 from mctrain.kernels.cpu.joiner import joiner_hidden, joiner_hidden_backward, significant_cells
 from mctrain.kernels.cpu.log_matmul import log_matmul
-from mctrain.kernels.cpu.products import linear, storage_dtype
+from mctrain.kernels.cpu.products import linear, linear_backward, storage_dtype
 from mctrain.kernels.cpu.softmax import arc_scores, logit_gradients
 from mctrain.kernels.cpu.transducer import best_windows, forward_backward
 
 # Small enough to stay in cache, and for malloc to recycle rather than map fresh pages.
-GROUP_ELEMENTS = 2**22
-BLOCK_ELEMENTS = 2**21
+GROUP_ELEMENTS = 2**21
+BLOCK_ELEMENTS = 2**19
 
 __all__ = [
     "BLOCK_ELEMENTS",
@@ -19,6 +19,7 @@ __all__ = [
     "joiner_hidden",
     "joiner_hidden_backward",
     "linear",
+    "linear_backward",
     "log_matmul",
     "logit_gradients",
     "significant_cells",

@@ -7,6 +7,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from mctrain.kernels.cpu.launch import kernel, serial
+from mctrain.kernels.cpu.products import rounded_rows
 from mctrain.kernels.cpu.vector_math import tanh
 
 
@@ -74,4 +75,6 @@ def _add_through_tanh(grad: ndarray, hidden: ndarray, first: ndarray, second: nd
 def significant_cells(occupancy: Tensor) -> Tensor:
     # Each frame has an occupancy of at least 1, in which these are lost to rounding.
     negligible = occupancy < torch.finfo(occupancy.dtype).eps / 4
-    return (~negligible).nonzero()[:, 0]
+    # The matrix products round their rows up anyway; real cells save them a padded copy.
+    count = rounded_rows(len(occupancy) - int(negligible.sum()))
+    return negligible.argsort(stable=True)[:count]

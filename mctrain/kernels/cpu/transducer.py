@@ -25,6 +25,7 @@ def forward_backward(
     starts: Tensor,
     frame_lengths: Tensor,
     target_lengths: Tensor,
+    positions: int,
     symbol_takes_frame: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     total = blank.new_empty(len(blank))

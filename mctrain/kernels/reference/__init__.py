@@ -6,7 +6,7 @@ from mctrain.kernels.reference.joiner import (
     significant_cells,
 )
 from mctrain.kernels.reference.log_matmul import log_matmul
-from mctrain.kernels.reference.products import linear, storage_dtype
+from mctrain.kernels.reference.products import linear, linear_backward, storage_dtype
 from mctrain.kernels.reference.softmax import arc_scores, logit_gradients
 from mctrain.kernels.reference.transducer import best_windows, forward_backward
 
@@ -23,6 +23,7 @@ __all__ = [
     "joiner_hidden",
     "joiner_hidden_backward",
     "linear",
+    "linear_backward",
     "log_matmul",
     "logit_gradients",
     "significant_cells",

@@ -9,6 +9,11 @@ def storage_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `rows @ weight.T + bias`. Either matrix may be a transposed view."""
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return `rows @ weight.T + bias`."""
     return torch.nn.functional.linear(rows, weight, bias)
+
+
+def linear_backward(grad: Tensor, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the gradients of `linear` by `rows` and by `weight`."""
+    return grad @ weight, grad.T @ rows

@@ -11,6 +11,7 @@ def forward_backward(
     starts: Tensor,
     frame_lengths: Tensor,
     target_lengths: Tensor,
+    positions: int,
     symbol_takes_frame: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sum over the paths from node (0,0) to node (T,U) of each utterance.
@@ -22,14 +23,14 @@ def forward_backward(
 
     Returns alpha(T,U), (B), and its gradients by `blank` and `symbol`, which are the arcs'
     occupancies. Those are 0 in the padding, and wherever there is no path (alpha(T,U) = -inf).
+    `positions` is the padded U+1.
     """
     frames, width = blank.shape[1:]
     device = blank.device
-    last = max(target_lengths.tolist(), default=0)
     # Step n holds the nodes (n - skew * u, u), which depend on step n - 1 alone.
     skew = 0 if symbol_takes_frame else 1
-    u = torch.arange(last + 1, device=device)
-    t = torch.arange(frames + skew * last, device=device)[:, None] - skew * u
+    u = torch.arange(positions, device=device)
+    t = torch.arange(frames + skew * (positions - 1), device=device)[:, None] - skew * u
     frame = t.clamp(0, frames - 1)
     r = u - starts[:, frame]
     ends = target_lengths[:, None, None]

@@ -1,0 +1,35 @@
+"""What every Triton kernel here shares: its launch, its tile and its working precision."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+def launch(
+    kernel: triton.KernelInterface, grid: tuple[int, ...], *arguments: object, **constants: int
+) -> None:
+    """Run `kernel` on the device of its first argument. Outputs must be contiguous already."""
+    dense = [x.contiguous() if isinstance(x, torch.Tensor) else x for x in arguments]
+    with torch.cuda.device_of(dense[0]):
+        kernel[grid](*dense, **constants)
+
+
+def row_tile(columns: int) -> dict[str, int]:
+    """Return a tile of 2,048 elements that spans whole rows where it can."""
+    width = min(max(triton.next_power_of_2(columns), 32), 1024)
+    return {"ROWS": 2048 // width, "COLUMNS": width}
+
+
+@triton.jit
+def tile_indices(axis: tl.constexpr, SIZE: tl.constexpr):
+    """Return this program's indices along a grid axis, in 64 bits: offsets may pass 2**31."""
+    return tl.program_id(axis).to(tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@triton.jit
+def load_wide(pointers, mask, other):
+    """Load float64 as it is, and anything narrower as float32."""
+    values = tl.load(pointers, mask, other)
+    if values.dtype != tl.float64:
+        values = values.to(tl.float32)
+    return values

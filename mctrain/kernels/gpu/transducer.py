@@ -1,0 +1,161 @@
+"""The banded transducer recursion, and the choice of a band from its occupancies.
+
+One program takes one utterance, with a lane for each text position u. At step n the lane holds node
+(n - skew * u, u), which depends only on its own and its neighbour's node of the step before.
+Scores add up in float64; the costly exp and log of their differences keep the inputs' precision.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from mctrain.kernels.gpu.launch import launch, row_tile, tile_indices
+
+
+def forward_backward(
+    blank: Tensor,
+    symbol: Tensor,
+    starts: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    positions: int,
+    symbol_takes_frame: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    size, frames, width = blank.shape
+    totals = blank.new_empty(size, dtype=torch.float64)
+    alphas = blank.new_empty(blank.shape, dtype=torch.float64)
+    flows = blank.new_zeros(blank.shape), blank.new_zeros(blank.shape)
+    lattice = [x.contiguous() for x in (blank, symbol, starts, frame_lengths, target_lengths)]
+    lanes = max(triton.next_power_of_2(positions), 32)
+    options = {
+        "SKEW": int(not symbol_takes_frame),
+        "LANES": lanes,
+        "num_warps": min(lanes // 32, 16),
+    }
+    launch(_forward, (size,), *lattice, alphas, totals, frames, width, **options)
+    launch(_backward, (size,), *lattice, alphas, totals, *flows, frames, width, **options)
+    return totals.to(blank.dtype), *flows
+
+
+@triton.jit
+def _arcs(blank, symbol, starts, first_frame, t, u, frame_count, tokens, width):
+    """Return the offsets of the nodes (t,u), which are in the band, and their arcs' scores."""
+    inside = (t >= 0) & (t < frame_count) & (u <= tokens)
+    r = u - tl.load(starts + first_frame + t, inside, 0)
+    inside = inside & (r >= 0) & (r < width)
+    cells = (first_frame + t) * width + r
+    stay = tl.load(blank + cells, inside, -float("inf"))
+    move = tl.load(symbol + cells, inside & (u < tokens), -float("inf"))
+    return cells, inside, stay, move
+
+
+@triton.jit
+def _from_lane(scores, lane, LANES: tl.constexpr):
+    exists = (lane >= 0) & (lane < LANES)
+    return tl.where(exists, tl.gather(scores, tl.where(exists, lane, 0), 0), -float("inf"))
+
+
+@triton.jit
+def _logaddexp(a, b, dtype: tl.constexpr):
+    gap = tl.where(a == b, 0.0, tl.abs(a - b)).to(dtype)
+    return tl.maximum(a, b) + tl.log(1 + tl.exp(-gap))
+
+
+@triton.jit(do_not_specialize=["frames", "width"])
+def _forward(
+    blank,
+    symbol,
+    starts,
+    frame_lengths,
+    target_lengths,
+    alphas,
+    totals,
+    frames,
+    width,
+    SKEW: tl.constexpr,
+    LANES: tl.constexpr,
+):
+    b, u = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
+    frame_count, tokens = tl.load(frame_lengths + b), tl.load(target_lengths + b)
+    alpha = tl.where(u == 0, 0.0, -float("inf")).to(tl.float64)
+    for step in range(frame_count + SKEW * tokens):
+        cells, inside, stay, move = _arcs(
+            blank, symbol, starts, b * frames, step - SKEW * u, u, frame_count, tokens, width
+        )
+        tl.store(alphas + cells, alpha, inside)
+        alpha = _logaddexp(alpha + stay, _from_lane(alpha + move, u - 1, LANES), stay.dtype)
+    tl.store(totals + b, tl.sum(tl.where(u == tokens, alpha, 0.0)))
+
+
+@triton.jit(do_not_specialize=["frames", "width"])
+def _backward(
+    blank,
+    symbol,
+    starts,
+    frame_lengths,
+    target_lengths,
+    alphas,
+    totals,
+    blank_flow,
+    symbol_flow,
+    frames,
+    width,
+    SKEW: tl.constexpr,
+    LANES: tl.constexpr,
+):
+    b, u = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
+    frame_count, tokens = tl.load(frame_lengths + b), tl.load(target_lengths + b)
+    total = tl.load(totals + b)
+    steps = tl.where(total == -float("inf"), 0, frame_count + SKEW * tokens)
+    beta = tl.where(u == tokens, 0.0, -float("inf")).to(tl.float64)
+    for done in range(steps):
+        t = steps - 1 - done - SKEW * u
+        cells, inside, stay, move = _arcs(
+            blank, symbol, starts, b * frames, t, u, frame_count, tokens, width
+        )
+        by_blank, by_symbol = stay + beta, move + _from_lane(beta, u + 1, LANES)
+        before = tl.load(alphas + cells, inside, 0.0) - total
+        tl.store(blank_flow + cells, tl.exp((before + by_blank).to(stay.dtype)), inside)
+        tl.store(symbol_flow + cells, tl.exp((before + by_symbol).to(stay.dtype)), inside)
+        beta = _logaddexp(by_blank, by_symbol, stay.dtype)
+
+
+def best_windows(blank: Tensor, symbol: Tensor, last_starts: Tensor, width: int) -> Tensor:
+    size, frames, positions = blank.shape
+    best = last_starts.new_empty(size, frames)
+    tile = row_tile(positions)
+    grid = size, triton.cdiv(frames, tile["ROWS"])
+    launch(_best_windows, grid, blank, symbol, last_starts, best, frames, positions, width, **tile)
+    return best
+
+
+@triton.jit(do_not_specialize=["frames", "positions", "width"])
+def _best_windows(
+    blank,
+    symbol,
+    last_starts,
+    best,
+    frames,
+    positions,
+    width,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    b, t = tl.program_id(0).to(tl.int64), tile_indices(1, ROWS)
+    last_start = tl.load(last_starts + b)
+    best_start = tl.zeros([ROWS], tl.int64)
+    best_kept = tl.full([ROWS], -float("inf"), tl.float32)
+    for first in range(0, last_start + 1, COLUMNS):
+        start = first + tl.arange(0, COLUMNS)[None, :]
+        cells = (b * frames + t[:, None]) * positions + start
+        allowed = (t[:, None] < frames) & (start <= last_start)
+        kept = -tl.load(symbol + cells - 1, allowed & (start > 0), 0.0).to(tl.float32)
+        for r in range(width):
+            kept += tl.load(blank + cells + r, allowed, -float("inf")).to(tl.float32)
+        most, where = tl.max(kept, 1, return_indices=True)
+        # With NaN occupancies, `where` may be any column.
+        found = tl.minimum(first + where, last_start)
+        best_start = tl.where(most > best_kept, found, best_start)
+        best_kept = tl.maximum(most, best_kept)
+    tl.store(best + b * frames + t, best_start, t < frames)
