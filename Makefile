@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# `bench` and `test-gpu` install nothing, so that they run on a GPU machine with no network.
+READY_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+TOPICS ?= $(sort $(basename $(notdir $(wildcard benchmarks/*.py))))
+K2_PYTHON ?= python3.9
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench test-gpu test-k2
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -20,3 +24,20 @@ lint: $(INSTALLED)
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2
+
+bench:
+	set -e; for topic in $(TOPICS); do $(READY_PYTHON) -m benchmarks.$$topic; echo; done
+
+test-gpu:
+	$(READY_PYTHON) -c "import torch; torch.cuda.init()"
+	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses
+
+# The last k2 that pip installs unaided. It needs Python 3.9, and brings its own torch.
+.venv-k2/installed:
+	$(K2_PYTHON) -m venv .venv-k2
+	.venv-k2/bin/pip install --quiet k2==1.23.4 "numpy<2"
+	touch $@
+
+test-k2: $(INSTALLED) .venv-k2/installed
+	.venv-k2/bin/python tests/losses/k2_cases.py .venv-k2/k2_values.npz
+	K2_VALUES=.venv-k2/k2_values.npz $(BIN)/pytest tests/losses/test_k2_parity.py

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,17 +10,19 @@ import torch
 from torch import Tensor
 
 from mctrain.kernels.precision import score_dtype
+from mctrain.kernels.reference import Projection
 from mctrain.losses.band import Band
 from mctrain.losses.checks import check_device, check_floats
 from mctrain.losses.gradients import (
+    Gradients,
     check_reduction,
     needs_gradients,
     reduce,
     with_backward,
 )
-from mctrain.losses.groupwise import Group, Solution, run_groupwise
-from mctrain.losses.projection import Projection, product_dtype
+from mctrain.losses.groupwise import Group, product_dtype, run_groupwise
 from mctrain.losses.recursion import Recursion
+from mctrain.losses.solution import Solution, differentiable_sums
 
 
 def fused_pruned_rnnt_loss(
@@ -36,22 +39,27 @@ def fused_pruned_rnnt_loss(
     delay_penalty: float = 0.0,
     reduction: str = "none",
 ) -> Tensor:
-    """Return the pruned loss (B) of `linear(tanh(encoder_out[t] + predictor_out[u]), weight, bias)`.
+    """Return the pruned loss (B) over the paths inside `ranges` (B,T,R), with its joiner inside.
 
+    The joiner is `linear(tanh(encoder_out[t] + predictor_out[u]), weight, bias)`, where
     `encoder_out` is (B,T,J), `predictor_out` (B,U+1,J), `weight` (V,J) and `bias` (V) or None.
     With `reduction="sum"` the gradients are taken while the logits are at hand. With "none" the
     backward pass computes the logits again, as only then is each utterance's weight known.
     """
     check_reduction(reduction)
     recursion = Recursion(variant, delay_penalty)
-    inputs = encoder_out, predictor_out, weight, bias
-    band = joiner_band(*inputs, targets, frame_lengths, target_lengths).pruned(ranges)
-    dtype = product_dtype(encoder_out, predictor_out, weight)
-    solve = partial(_solve, band, recursion, dtype)
-    if reduction == "sum" and needs_gradients(*inputs):
-        return solve(encoder_out.new_ones(len(encoder_out)), *inputs).differentiable_sum(*inputs)
-    losses = solve(None, *inputs).losses
-    losses = with_backward(losses, inputs, lambda *given: solve(*given).gradients(), inputs)
+    inputs, layer = (encoder_out, predictor_out), (weight, bias)
+    band = joiner_band(*inputs, *layer, targets, frame_lengths, target_lengths).pruned(ranges)
+    solve = partial(solve_joiner, band, recursion, product_dtype(band, *inputs, weight))
+    if reduction == "sum" and needs_gradients(*inputs, *layer):
+        solution = solve(inputs, layer, encoder_out.new_ones(len(encoder_out)))
+        return differentiable_sums([solution], inputs, layer)[0]
+
+    def backward(upstream: Tensor, *saved: Tensor) -> Gradients:
+        return solve(saved[:2], (saved[2], saved[3]), upstream).gradients(saved[:2])
+
+    leaves = [*inputs, *layer]
+    losses = with_backward(solve(inputs, layer, None).losses, leaves, backward, leaves)
     return reduce(losses, reduction)
 
 
@@ -78,27 +86,21 @@ def joiner_band(
     return band
 
 
-def _solve(
+def solve_joiner(
     band: Band,
     recursion: Recursion,
     dtype: torch.dtype,
+    inputs: Sequence[Tensor],
+    layer: tuple[Tensor, Tensor | None],
     utterance_weights: Tensor | None,
-    encoder_out: Tensor,
-    predictor_out: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
 ) -> Solution:
-    """Return the losses and, given weights for them (B), the gradients of their weighted sum."""
-    joiner = Projection(weight, bias, dtype)
-    widest = max(weight.shape)
-    block_cells = 2 ** (band.kernels.BLOCK_ELEMENTS // (2 * widest)).bit_length()
-    return run_groupwise(
-        partial(_group_loss, joiner, recursion, block_cells, utterance_weights),
-        band,
-        (encoder_out, predictor_out),
-        [joiner],
-        elements_per_frame=band.width * widest,
-    )
+    """Return the losses and, given weights for them (B), the gradients of their weighted sum.
+
+    `inputs` are the encoder's and the predictor's outputs, and `layer` is the weight and the bias.
+    """
+    joiner = band.kernels.Projection(*layer, dtype)
+    group_loss = partial(_group_loss, joiner, recursion, utterance_weights)
+    return run_groupwise(group_loss, band, inputs, [joiner], band.width * max(layer[0].shape))
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class _Cells:
     labels: Tensor
 
     @classmethod
-    def in_blocks(cls, band: Band, block_cells: int) -> list[_Cells]:
+    def in_blocks(cls, band: Band) -> list[_Cells]:
         lengths = zip(band.frame_counts, band.token_counts, strict=True)
         count = sum(frames * min(band.width, tokens + 1) for frames, tokens in lengths)
         ends = band.target_lengths[:, None, None]
@@ -121,13 +123,12 @@ class _Cells:
         first = band.count(len(ends))[:, None, None] * band.positions
         positions = (first + (band.starts[..., None] + offsets).minimum(ends)).take(index)
         columns = index, index // band.width, positions, band.labels.take(positions)
-        return list(map(cls, *(column.split(block_cells) for column in columns)))
+        return list(map(cls, *(column.split(band.kernels.BLOCK_CELLS) for column in columns)))
 
 
 def _group_loss(
     joiner: Projection,
     recursion: Recursion,
-    block_cells: int,
     utterance_weights: Tensor | None,
     group: Group,
 ) -> list[Tensor]:
@@ -136,7 +137,7 @@ def _group_loss(
     dtype = score_dtype(inputs[0].dtype)
     scores = inputs[0].new_zeros(3, *band.starts.shape, band.width, dtype=dtype)
     blocks = []
-    for cells in _Cells.in_blocks(band, block_cells):
+    for cells in _Cells.in_blocks(band):
         logits = joiner(kernels.joiner_hidden(*inputs, cells.frames, cells.positions))
         scores.view(3, -1).index_copy_(1, cells.index, kernels.arc_scores(logits, cells.labels))
         blocks.append((cells, logits))

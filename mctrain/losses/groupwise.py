@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from mctrain.kernels.precision import score_dtype
+from mctrain.kernels.reference import Projection
 from mctrain.losses.band import Band
-from mctrain.losses.gradients import Gradients, with_backward
-from mctrain.losses.projection import Projection
+from mctrain.losses.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -23,29 +23,18 @@ class Group:
     predictor_out: Tensor  # (B,U+1,J)
 
 
-@dataclass(frozen=True)
-class Solution:
-    """A batch's losses (B), and the gradients of their sum if they were taken.
-
-    The inputs' gradients stay in pieces until they are wanted, as the padded whole is larger.
-    """
-
-    losses: Tensor
-    # Takes a factor and `pieces`. Gives the gradients by both inputs, then each weight and bias.
-    assemble: Callable[..., Gradients]
-    pieces: Gradients
-
-    def gradients(self) -> Gradients:
-        return self.assemble(1.0, *self.pieces)
-
-    def differentiable_sum(self, *inputs: Tensor | None) -> Tensor:
-        return with_backward(self.losses.sum(), inputs, self.assemble, self.pieces)
+def product_dtype(band: Band, *operands: Tensor) -> torch.dtype:
+    """Return the dtype of the matrix products: autocast's if it is on, or the widest given."""
+    dtype = reduce(torch.promote_types, [operand.dtype for operand in operands])
+    if dtype != torch.float64 and torch.is_autocast_enabled(band.device.type):
+        dtype = torch.get_autocast_dtype(band.device.type)
+    return band.kernels.storage_dtype(dtype)
 
 
 def run_groupwise(
     group_loss: Callable[[Group], Sequence[Tensor]],
     band: Band,
-    inputs: tuple[Tensor, Tensor],
+    inputs: Sequence[Tensor],
     layers: Sequence[Projection],
     elements_per_frame: int,
 ) -> Solution:
@@ -66,23 +55,4 @@ def run_groupwise(
             )
             losses[rows], *grads = group_loss(group)
             pieces += [rows, *grads]
-    layer_grads = [grad for layer in layers for grad in layer.gradients()]
-    like = [(whole.shape, whole.dtype) for whole in inputs]
-    assemble = partial(_assemble, like, band.device, len(layer_grads))
-    return Solution(losses, assemble, [*layer_grads, *pieces])
-
-
-def _assemble(
-    like: list[tuple[torch.Size, torch.dtype]],
-    device: torch.device,
-    parameters: int,
-    factor: Tensor,
-    *saved: Tensor,
-) -> Gradients:
-    layer_grads, pieces = saved[:parameters], saved[parameters:]
-    wholes = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype in like]
-    for rows, *grads in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
-        for whole, grad in zip(wholes, grads, strict=True):
-            scaled = (grad.to(score_dtype(grad.dtype)) * factor).to(whole.dtype)
-            whole[:, : grad.shape[1]].index_copy_(0, rows, scaled)
-    return [*wholes, *(None if grad is None else grad * factor for grad in layer_grads)]
+    return Solution(losses, [grad for layer in layers for grad in layer.gradients()], pieces)

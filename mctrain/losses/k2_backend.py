@@ -29,7 +29,7 @@ def k2_loss_step(
     delay_penalty: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the summed simple loss, the summed pruned loss, and the ranges (B,T,R)."""
-    device, frames = encoder_out.device, encoder_out.shape[1]
+    device, frames, positions = encoder_out.device, encoder_out.shape[1], predictor_out.shape[1]
     frame_lengths, target_lengths = frame_lengths.to(device), target_lengths.to(device)
     # k2 wants 1 <= U <= T of the padded sizes, and computes on the padding.
     tokens = max(targets.shape[1], 1)
@@ -56,7 +56,7 @@ def k2_loss_step(
     logits = _widen(joiner(torch.tanh(encoder_cells + predictor_cells)))
     with torch.autocast(device.type, enabled=False):
         pruned = k2.rnnt_loss_pruned(logits, ranges=ranges, **options)
-    return simple, pruned, ranges[:, :frames]
+    return simple, pruned, ranges[:, :frames, :positions]
 
 
 def _repad(rows: Tensor, lengths: Tensor, size: int) -> Tensor:

@@ -1,41 +1,39 @@
 """The simple loss with its two projections inside it, so that no (B,T,V) tensor is kept."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from mctrain.kernels.precision import score_dtype
+from mctrain.kernels.reference import Projection
 from mctrain.losses.band import Band
-from mctrain.losses.gradients import needs_gradients
 from mctrain.losses.groupwise import Group, run_groupwise
-from mctrain.losses.projection import Projection, product_dtype
 from mctrain.losses.recursion import Occupancy
 from mctrain.losses.simple import SimpleLoss
+from mctrain.losses.solution import Solution
 
 
-def projected_simple_loss(
-    loss: SimpleLoss, band: Band, inputs: tuple[Tensor, Tensor], layers: tuple[nn.Linear, nn.Linear]
-) -> tuple[Tensor, Occupancy]:
-    """Return the summed simple loss of `layers` applied to `inputs`, and its occupancies.
+def solve_simple(
+    loss: SimpleLoss,
+    band: Band,
+    dtype: torch.dtype,
+    inputs: Sequence[Tensor],
+    layers: Sequence[nn.Linear],
+    differentiate: bool,
+) -> tuple[Solution, Occupancy]:
+    """Return the simple loss of `layers` applied to `inputs`, and its occupancies.
 
     Both pairs hold the encoder's side, then the predictor's.
     """
-    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-    differentiate = needs_gradients(*inputs, *parameters)
-    dtype = product_dtype(*inputs, *(layer.weight for layer in layers))
-    projections = [Projection(layer.weight, layer.bias, dtype) for layer in layers]
+    projections = [band.kernels.Projection(layer.weight, layer.bias, dtype) for layer in layers]
     flows = inputs[0].new_zeros(2, *band.starts.shape, band.width, dtype=score_dtype(dtype))
     occupancy = Occupancy(flows[0], flows[1], loss.recursion.variant)
-    solution = run_groupwise(
-        partial(_group_loss, loss, projections, differentiate, occupancy),
-        band,
-        inputs,
-        projections,
-        # Four tensors the size of the logits are alive at once.
-        elements_per_frame=4 * max(*layers[0].weight.shape, band.width),
-    )
-    return solution.differentiable_sum(*inputs, *parameters), occupancy
+    group_loss = partial(_group_loss, loss, projections, differentiate, occupancy)
+    # The logits, their exponentials and two gradients are alive at once.
+    elements_per_frame = 4 * max(*layers[0].weight.shape, band.width)
+    return run_groupwise(group_loss, band, inputs, projections, elements_per_frame), occupancy
 
 
 def _group_loss(

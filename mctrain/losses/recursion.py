@@ -57,8 +57,7 @@ class Recursion:
             middle = (band.frame_lengths[:, None] - 1).to(symbol.dtype) / 2
             earliness = middle - band.count(symbol.shape[1])
             symbol = symbol + self.delay_penalty * earliness[..., None]
-        if not band.faulty.is_cpu:
-            blank = blank.masked_fill(band.faulty[:, None, None], torch.nan)
+        blank = blank.masked_fill(band.faulty[:, None, None], torch.nan)
         lengths = band.frame_lengths, band.target_lengths
         total, blank_flow, symbol_flow = band.kernels.forward_backward(
             blank, symbol, band.starts, *lengths, band.positions, self.variant != "regular"

@@ -3,14 +3,19 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+import torch
 from torch import Tensor, nn
 
+from mctrain.losses.band import Band
 from mctrain.losses.bounds import passable_width, prune_ranges
 from mctrain.losses.checks import check_choice, check_device, check_floats, check_width
-from mctrain.losses.fused import fused_pruned_rnnt_loss, joiner_band
-from mctrain.losses.projected import projected_simple_loss
+from mctrain.losses.fused import joiner_band, solve_joiner
+from mctrain.losses.gradients import needs_gradients
+from mctrain.losses.groupwise import product_dtype
+from mctrain.losses.projected import solve_simple
 from mctrain.losses.recursion import Recursion
 from mctrain.losses.simple import SimpleLoss
+from mctrain.losses.solution import differentiable_sums
 
 
 @dataclass
@@ -68,40 +73,48 @@ def pruned_loss_step(
     for name, layer in layers.items():
         check_floats(f"{name}.weight", layer.weight, "V,J", *joiner.weight.shape)
         check_device(band.device, **{name: layer.weight})
-    if config.backend == "k2":
-        from mctrain.losses.k2_backend import k2_loss_step
+    if config.backend == "native":
+        return _native_step(band, inputs, lengths, [*layers.values(), joiner], config)
 
-        losses = k2_loss_step(
-            *inputs,
-            targets,
-            *lengths,
-            **layers,
-            joiner=joiner,
-            band=max(config.band, passable_width(band.frame_lengths, band.target_lengths)),
-            lm_scale=config.lm_scale,
-            am_scale=config.am_scale,
-            variant=config.variant,
-            delay_penalty=config.delay_penalty,
-        )
-        return StepLosses(*losses)
+    from mctrain.losses.k2_backend import k2_loss_step
 
-    simple, occupancy = projected_simple_loss(
-        _simple_loss(config), band, inputs, (simple_encoder, simple_predictor)
-    )
-    ranges = prune_ranges(occupancy, *lengths, config.band)
-    del occupancy
-    pruned = fused_pruned_rnnt_loss(
+    losses = k2_loss_step(
         *inputs,
-        joiner.weight,
-        joiner.bias,
-        ranges,
         targets,
         *lengths,
+        simple_encoder=simple_encoder,
+        simple_predictor=simple_predictor,
+        joiner=joiner,
+        band=max(config.band, passable_width(band.frame_lengths, band.target_lengths)),
+        lm_scale=config.lm_scale,
+        am_scale=config.am_scale,
         variant=config.variant,
         delay_penalty=config.delay_penalty,
-        reduction="sum",
     )
-    return StepLosses(simple, pruned, ranges)
+    return StepLosses(*losses)
+
+
+def _native_step(
+    band: Band,
+    inputs: tuple[Tensor, Tensor],
+    lengths: tuple[Tensor, Tensor],
+    layers: list[nn.Linear],
+    config: PrunedLossConfig,
+) -> StepLosses:
+    *simple_layers, joiner = layers
+    loss = _simple_loss(config)
+    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+    differentiate = needs_gradients(*inputs, *parameters)
+    dtype = product_dtype(band, *inputs, *parameters[::2])
+
+    simple, occupancy = solve_simple(loss, band, dtype, inputs, simple_layers, differentiate)
+    ranges = prune_ranges(occupancy, *lengths, config.band)
+    del occupancy
+    weights = torch.ones_like(simple.losses) if differentiate else None
+    band, layer = band.pruned(ranges), (joiner.weight, joiner.bias)
+    pruned = solve_joiner(band, loss.recursion, dtype, inputs, layer, weights)
+    sums = differentiable_sums([simple, pruned], inputs, parameters)
+    return StepLosses(sums[0], sums[1], ranges)
 
 
 def _simple_loss(config: PrunedLossConfig) -> SimpleLoss:

@@ -7,7 +7,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from mctrain.kernels.cpu.launch import kernel, serial
-from mctrain.kernels.cpu.products import rounded_rows
+from mctrain.kernels.cpu.projection import rounded_rows
 from mctrain.kernels.cpu.vector_math import tanh
 
 

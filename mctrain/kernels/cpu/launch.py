@@ -2,12 +2,18 @@
 
 from collections.abc import Callable
 from functools import wraps
+from typing import Any
 
 import numba
 import torch
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
-_OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+}
+_POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 serial = numba.njit(**_OPTIONS)
 
@@ -19,7 +25,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def launch(*arguments: object) -> None:
         threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(min(threads, _POOL_SIZE))
         # The two share one OpenMP pool, which numba resizes when it starts.
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)

@@ -24,6 +24,7 @@ def log_matmul(am: Tensor, lm: Tensor, frame_lengths: Tensor, target_lengths: Te
 
 class _LogMatmul(torch.autograd.Function):
     @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
     def forward(ctx: Any, am: Tensor, lm: Tensor, frames: Tensor, positions: Tensor) -> Tensor:
         am_exp, am_peak = _shifted_exp(am, frames)
         lm_exp, lm_peak = _shifted_exp(lm, positions)
@@ -38,6 +39,7 @@ class _LogMatmul(torch.autograd.Function):
         return result
 
     @staticmethod
+    @torch.amp.custom_bwd(device_type="cpu")
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         am, lm, frames, positions, am_exp, lm_exp, sums, lost, result = ctx.saved_tensors

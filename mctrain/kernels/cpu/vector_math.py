@@ -1,5 +1,7 @@
 """Elementary functions that LLVM can vectorise, which it cannot do with calls into libm."""
 
+# mypy: allow-untyped-defs
+
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,8 +27,8 @@ def exp(x: Any) -> Any:
 
 
 @overload(exp, jit_options={"fastmath": {"contract"}})
-def _exp(x):  # type: ignore[no-untyped-def]
-    def in_float32(x):  # type: ignore[no-untyped-def]
+def _exp(x):
+    def in_float32(x):
         power = x * _LOG2_E
         whole = np.rint(power if power > _LOWEST_POWER else _LOWEST_POWER)
         series = np.float32(0)
@@ -47,6 +49,8 @@ def tanh(x: Any) -> Any:
 
 @intrinsic
 def _larger(_context: Any, a: Any, b: Any) -> tuple[Any, Callable[..., Any]]:
+    """Return max(a, b), with the promise of no NaN that LLVM needs to vectorise a running one."""
+
     def generate(_target: Any, builder: Any, _signature: Any, operands: Any) -> Any:
         greater = builder.fcmp_ordered(">", *operands, flags=["nnan", "nsz"])
         return builder.select(greater, *operands, flags=["nnan", "nsz"])
@@ -59,7 +63,7 @@ def peak(row: np.ndarray) -> Any:
     """Return the largest value of a row. With a NaN in the row, the result is unspecified."""
     largest = row[0]
     for v in range(len(row)):
-        largest = _larger(row[v], largest)
+        largest = _larger(row[v], largest)  # type: ignore[call-arg]
     return largest
 
 

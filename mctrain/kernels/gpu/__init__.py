@@ -7,22 +7,21 @@ from mctrain.kernels.gpu.joiner import joiner_hidden, joiner_hidden_backward
 from mctrain.kernels.gpu.log_matmul import log_matmul
 from mctrain.kernels.gpu.softmax import arc_scores, logit_gradients
 from mctrain.kernels.gpu.transducer import best_windows, forward_backward
-from mctrain.kernels.reference import linear, linear_backward, significant_cells, storage_dtype
+from mctrain.kernels.reference import Projection, significant_cells, storage_dtype
 
 # A usual batch is one group, since each group waits for its own longest recursion.
 GROUP_ELEMENTS = 2**26
-BLOCK_ELEMENTS = 2**24
+BLOCK_CELLS = 2**15
 
 __all__ = [
-    "BLOCK_ELEMENTS",
+    "BLOCK_CELLS",
     "GROUP_ELEMENTS",
+    "Projection",
     "arc_scores",
     "best_windows",
     "forward_backward",
     "joiner_hidden",
     "joiner_hidden_backward",
-    "linear",
-    "linear_backward",
     "log_matmul",
     "logit_gradients",
     "significant_cells",

@@ -1,5 +1,7 @@
 """The joiner's hidden layer on a list of cells."""
 
+# mypy: allow-untyped-defs
+
 import torch
 import triton
 import triton.language as tl

@@ -1,5 +1,7 @@
 """What every Triton kernel here shares: its launch, its tile and its working precision."""
 
+# mypy: allow-untyped-defs
+
 import torch
 import triton
 import triton.language as tl

@@ -3,6 +3,8 @@
 Each cell is shifted by its own peak, so none underflows and none needs a second look.
 """
 
+# mypy: allow-untyped-defs
+
 from typing import Any
 
 import torch

@@ -1,5 +1,7 @@
 """From a cell's logits to the scores of its two arcs, and back."""
 
+# mypy: allow-untyped-defs
+
 import triton
 import triton.language as tl
 from torch import Tensor

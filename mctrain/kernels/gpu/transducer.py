@@ -5,6 +5,8 @@ One program takes one utterance, with a lane for each text position u. At step n
 Scores add up in float64; the costly exp and log of their differences keep the inputs' precision.
 """
 
+# mypy: allow-untyped-defs
+
 import torch
 import triton
 import triton.language as tl

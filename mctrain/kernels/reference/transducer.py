@@ -41,9 +41,9 @@ def forward_backward(
     arcs = arcs.view_as(present).where(present, -torch.inf)
 
     final_step = frame_lengths + skew * target_lengths
-    alpha = _alphas(*arcs)
+    alpha = _alphas(arcs[0], arcs[1])
     total = alpha[torch.arange(len(blank), device=device), final_step, target_lengths]
-    beta = _betas(*arcs, final_step, target_lengths)
+    beta = _betas(arcs[0], arcs[1], final_step, target_lengths)
     onward = torch.stack([beta, pad(beta[..., 1:], (0, 1), value=-torch.inf)])
     reachable = total.where(total != -torch.inf, torch.inf)[:, None, None]
     flow = (alpha[:, :-1] + arcs + onward - reachable).exp().where(present, 0)

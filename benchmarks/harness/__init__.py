@@ -1,0 +1,1 @@
+"""What the loss and training-step benchmarks share: workloads, baselines and meters."""

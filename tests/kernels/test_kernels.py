@@ -1,0 +1,169 @@
+"""Each compiled kernel against the reference, on shapes that straddle its tiles."""
+
+import subprocess
+import sys
+from inspect import signature
+
+import numba
+import pytest
+import torch
+
+from mctrain import kernels
+from mctrain.kernels import reference
+from mctrain.kernels.cpu.projection import rounded_rows
+from mctrain.kernels.cpu.vector_math import exp, tanh
+from tests.losses.problems import assert_agree, assert_same_loss, leaf
+
+
+def both(name, device, *arguments):
+    """Return a kernel's results, and those of the reference in float64."""
+    ours = [x.to(device) if torch.is_tensor(x) else x for x in arguments]
+    wide = [x.double() if torch.is_tensor(x) and x.is_floating_point() else x for x in arguments]
+    return getattr(kernels.kernels_for(device), name)(*ours), getattr(reference, name)(*wide)
+
+
+def test_kernels_have_the_references_signatures(kernel_device):
+    module = kernels.kernels_for(kernel_device)
+    assert module.__all__ == reference.__all__
+    for name in filter(str.islower, reference.__all__):
+        assert signature(getattr(module, name)) == signature(getattr(reference, name))
+
+
+@pytest.mark.parametrize("takes_frame", [False, True])
+@pytest.mark.parametrize("width", [4, 41])
+def test_recursion(kernel_device, takes_frame, width):
+    frames, tokens = torch.tensor([45, 20, 1]), torch.tensor([40, 7, 0])
+    starts = (torch.arange(45) * tokens[:, None] // frames[:, None] - width // 2).clamp(min=0)
+    starts *= width == 4
+    scores = 5 * torch.randn(2, 3, 45, width)
+    ours, expected = both(
+        "forward_backward", kernel_device, *scores, starts, frames, tokens, 41, takes_frame
+    )
+    assert expected[0].isfinite().all()
+    assert_agree(ours, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("frames", "positions"), [(70, 7), (3, 1100)])
+def test_best_windows(kernel_device, frames, positions):
+    # Eighths add up exactly, so ties are real, and must go to the first window.
+    blank, symbol = torch.randint(0, 40, (2, 3, frames, positions)) / 8
+    blank[0, 0, -1] = 50
+    last_starts = torch.tensor([positions - 3, 2, 0])
+    ours, expected = both("best_windows", kernel_device, blank, symbol, last_starts, 3)
+    assert torch.equal(ours.cpu(), expected)
+
+
+@pytest.mark.parametrize(("cells", "vocabulary"), [(1, 1), (70, 33), (5, 2100)])
+def test_arc_scores_and_their_gradients(kernel_device, cells, vocabulary):
+    logits, labels = 10 * torch.randn(cells, vocabulary), torch.randint(vocabulary, (cells,))
+    logits[1::4], labels[1::4] = torch.nan, -1
+    scores, expected = both("arc_scores", kernel_device, logits, labels)
+    assert_agree(scores, expected, 1e-6)
+    weights, chosen = torch.rand(2, cells), torch.randperm(cells)[1:]
+    ours, expected = both(
+        "logit_gradients", kernel_device, logits, labels, scores[2].cpu(), *weights, chosen
+    )
+    assert_agree([ours], [expected], 1e-5)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(("cells", "size"), [(70, 5), (9, 1100)])
+def test_joiner_and_its_gradients(kernel_device, cells, size, deterministic, monkeypatch):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
+    module = kernels.kernels_for(kernel_device)
+    encoder, predictor = map(leaf, 3 * torch.randn(2, 6, size, device=kernel_device))
+    frames, positions = torch.randint(6, (2, cells), device=kernel_device)
+    expected = torch.tanh(encoder[frames] + predictor[positions])
+    upstream, grads = torch.randn_like(expected), torch.zeros(2, 6, size, device=kernel_device)
+    hidden = module.joiner_hidden(encoder, predictor, frames, positions)
+    module.joiner_hidden_backward(upstream, hidden, frames, positions, *grads)
+    expected_grads = torch.autograd.grad(expected, [encoder, predictor], upstream)
+    assert_agree([hidden, *grads], [expected, *expected_grads], 1e-6)
+
+
+def test_log_matmul_and_its_gradients(kernel_device):
+    am, lm = leaf(15 * torch.randn(2, 35, 66)), leaf(15 * torch.randn(2, 67, 66))
+    lengths = torch.tensor([35, 3]), torch.tensor([66, 1])
+    assert_same_loss(*both("log_matmul", kernel_device, am, lm, *lengths), [am, lm], 1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 1, 64, 700])
+def test_projection_sums_its_gradients_over_calls(fast_device, count):
+    layer = torch.nn.Linear(9, 7, device=fast_device)
+    rows = leaf(torch.randn(2, count, 9, device=fast_device))
+    expected = layer(rows)
+    upstream = torch.randn_like(expected)
+    expected_grads = torch.autograd.grad(expected, [rows, *layer.parameters()], upstream)
+    projection = kernels.kernels_for(fast_device).Projection(*layer.parameters(), torch.float32)
+    with torch.no_grad():
+        logits = torch.stack(list(map(projection, rows)))
+        rows_grad = torch.stack(list(map(projection.backward, rows, upstream)))
+    assert_agree([logits, rows_grad, *projection.gradients()], [expected, *expected_grads], 1e-5)
+
+
+def test_products_meet_few_shapes_and_little_padding():
+    assert len({rounded_rows(count) for count in range(4097)}) <= 33
+    assert all(count <= rounded_rows(count) <= 1.125 * count for count in range(512, 9000))
+
+
+@pytest.fixture
+def huge_logits(tmp_path):
+    """Return a function from a device to more than 2**31 logits, of which the last row is set."""
+
+    def on(device):
+        shape = (2**20 + 1, 2048)
+        if device.type == "cuda":
+            logits = torch.empty(shape, device=device)
+        else:  # a sparse file takes neither memory nor disk
+            logits = torch.from_file(str(tmp_path / "logits"), True, shape[0] * shape[1]).view(
+                shape
+            )
+        logits[-1] = torch.randn(2048)
+        labels = torch.full(shape[:1], -1, device=device)
+        labels[-1] = 7
+        return logits, labels
+
+    yield on
+    (tmp_path / "logits").unlink(missing_ok=True)
+
+
+def test_arc_scores_reach_past_32_bit_offsets(fast_device, huge_logits):
+    logits, labels = huge_logits(fast_device)
+    scores = kernels.kernels_for(fast_device).arc_scores(logits, labels)
+    assert_agree([scores[:2, -1]], [logits[-1].log_softmax(0)[[0, 7]]], 1e-6)
+
+
+def test_logit_gradients_reach_past_32_bit_offsets(kernel_device, huge_logits):
+    logits, labels = huge_logits(kernel_device)
+    ones, last = logits.new_ones(len(logits)), labels.new_tensor([len(logits) - 1])
+    columns = labels, ones * logits[-1].logsumexp(0), ones, ones
+    ours = kernels.kernels_for(kernel_device).logit_gradients(logits, *columns, last)
+    expected = reference.logit_gradients(logits[last], *(x[last] for x in columns), 0 * last)
+    assert_agree([ours], [expected], 1e-6)
+
+
+def test_vectorised_exp_and_tanh_are_right_to_float32():
+    def over(function, values):
+        return torch.tensor(numba.njit(lambda row: [function(x) for x in row])(values.numpy()))
+
+    x = torch.linspace(-43, 0, 100_001)
+    assert ((over(exp, x) / x.double().exp() - 1).abs() <= 2e-7 * (1 - x)).all()
+    assert ((over(tanh, x + 20) - (x + 20).double().tanh()).abs() <= 2e-7).all()
+    assert over(exp, torch.tensor([-44, -1e30, -torch.inf])).tolist() == [0, 0, 0]
+
+
+def test_kernels_keep_to_torchs_thread_count_and_agree_at_each():
+    script = """
+import os
+os.environ["NUMBA_NUM_THREADS"] = "2"
+import numba, torch
+from tests.losses.problems import Problem, assert_agree, with_gradients
+problem, results = Problem.draw([(40, 9), (30, 12)], dtype=torch.float32, hidden=600), []
+for threads in 1, 2, 3:
+    torch.set_num_threads(threads)
+    step = problem.step(band=13)
+    results.append(with_gradients(step.simple + step.pruned, problem.leaves))
+    assert (torch.get_num_threads(), numba.get_num_threads()) == (threads, min(threads, 2))
+    assert_agree(results[-1], results[0], 1e-5)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
