@@ -12,7 +12,7 @@ data_root: ${oc.env:MCTRAIN_DATA,data}
 
 trainer:
   devices: 1
-  precision: 32-true
+  precision: auto # bf16-mixed where the hardware has it, else 32-true
   gradient_clip_val: 5.0
   val_check_interval: 500
   log_every_n_steps: 20

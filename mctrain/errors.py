@@ -16,6 +16,7 @@ def require(holds: bool, name: str, rule: str, value: object) -> None:
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a wrong one, else all of them."""
-    known = list(known)
-    nearest = difflib.get_close_matches(str(name).lower(), known, n=1)
+    typed, known = str(name).lower(), list(known)
+    swapped = [option for option in known if sorted(option.lower()) == sorted(typed)]
+    nearest = swapped or difflib.get_close_matches(typed, known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

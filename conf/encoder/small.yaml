@@ -6,4 +6,4 @@ attention_heads: 4
 feed_forward: 512
 kernel_size: 15
 subsampling_channels: 32
-dropout: 0.1
+dropout: 0.0

@@ -1,4 +1,4 @@
-# About 0.3 M parameters.
+# About 0.2 M parameters.
 kind: conformer
 layers: 2
 width: 64

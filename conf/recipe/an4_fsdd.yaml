@@ -26,4 +26,4 @@ augment:
   frequency_mask_bins: 15
   time_mask_seconds: 0.15
 trainer:
-  max_steps: 5000
+  max_steps: 4000

@@ -16,7 +16,7 @@ corpora:
     test: {path: "synthetic:commands", part: test}
     weight: 0.4
 batch:
-  max_seconds: 30
+  max_seconds: 20
 augment:
   frequency_mask_bins: 10
   time_mask_share: 0.03
@@ -27,5 +27,5 @@ optim:
   lr: 4e-3
   warmup_steps: 100
 trainer:
-  max_steps: 1200
+  max_steps: 1600
   val_check_interval: 200

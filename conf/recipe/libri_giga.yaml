@@ -38,7 +38,6 @@ checkpoints:
   every_minutes: 30
 trainer:
   devices: auto
-  precision: bf16-mixed
   max_epochs: 40
   val_check_interval: 3000
   log_every_n_steps: 50

@@ -25,7 +25,6 @@ checkpoints:
   every_minutes: 5
 trainer:
   devices: 1
-  precision: 32-true
   max_time: "00:00:20:00"
   val_check_interval: 500
   log_every_n_steps: 20

@@ -72,15 +72,32 @@ def _run(config: Config, overrides: Sequence[str]) -> float:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*LeafSpec")  # Lightning's use of torch, not ours
     torch.set_flush_denormal(True)  # a CPU is many times slower on them
     # Lightning starts the other ranks from the command line, which must lead them to this run.
-    with _command_line([*overrides, f"run_dir={quoted(config.run_dir)}"], subcommand=True):
+    with (
+        _command_line([*overrides, f"run_dir={quoted(config.run_dir)}"], subcommand=True),
+        _fresh_ranks(),
+    ):
         outcome = train(config)
     if outcome is None:
         return math.nan
     print_scores(outcome.evaluations)
     say(f"The model and its results are in {config.run_dir}")
     return math.nan if outcome.validation_wer is None else outcome.validation_wer
+
+
+@contextmanager
+def _fresh_ranks() -> Iterator[None]:
+    """Undo Lightning's launch, or the next job of a sweep would take its ranks to be running."""
+    environment = dict(os.environ)
+    try:
+        yield
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+        os.environ.clear()
+        os.environ.update(environment)
 
 
 @contextmanager

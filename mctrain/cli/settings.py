@@ -34,7 +34,8 @@ def _parse_section(section: Any, values: dict[str, object], prefix: str) -> obje
     kinds = get_type_hints(section)
     for key in values:
         if key not in kinds:
-            raise UserError(f"there is no setting {prefix}{key}. {suggest(key, kinds)}")
+            known = [*kinds] if prefix else ["recipe", *kinds]
+            raise UserError(f"there is no setting {prefix}{key}. {suggest(key, known)}")
     for field in dataclasses.fields(section):
         required = field.default is field.default_factory is dataclasses.MISSING
         if required and field.name not in values:

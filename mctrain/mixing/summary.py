@@ -84,7 +84,7 @@ def summarize(planner: Planner, plan: Plan) -> PlanSummary:
         steps=plan.steps,
         padding=float(1 - plan.draws.frames.sum(where=batched, dtype=np.int64) / padded.sum()),
         max_batch_seconds=float(padded.max() / FRAMES_PER_SECOND),
-        merging=planner.merger and _merging(planner.merger.example_sizes, plan, batched),
+        merging=_merging(planner.merger.example_sizes, plan, batched) if planner.merger else None,
     )
 
 

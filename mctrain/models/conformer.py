@@ -87,7 +87,8 @@ class Subsampling(nn.Module):
         """(B, frames, bins) -> (B, T, D)"""
         x = features[..., None].permute(0, 3, 1, 2)  # channels last, which is the faster layout
         x = self.second(self.first(x).relu_()).relu_()
-        return self.norm(self.output(x.permute(0, 2, 3, 1).flatten(2)))
+        x = self.output(x.permute(0, 2, 3, 1).flatten(2))
+        return self.norm(x.to(features.dtype))  # under autocast, the residual path stays float32
 
 
 class ConformerLayer(nn.Module):
@@ -120,10 +121,12 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, valid: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
         projected = self.query_key_value(self.norm(x)).unflatten(-1, (3, self.heads, -1))
-        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
-        attended = F.scaled_dot_product_attention(
-            _rotate(query, rotation), _rotate(key, rotation), value, valid[:, None, None]
-        )
+        with torch.autocast("cpu", enabled=False):  # a CPU's attention is faster in float32
+            projected = projected.to(self.output.weight.dtype) if x.is_cpu else projected
+            query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
+            attended = F.scaled_dot_product_attention(
+                _rotate(query, rotation), _rotate(key, rotation), value, valid[:, None, None]
+            )
         return self.output(attended.transpose(1, 2).flatten(2))
 
 

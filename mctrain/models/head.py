@@ -1,5 +1,6 @@
 """A head: all that turns the shared encoder's output into one corpus's text."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,8 @@ from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import BLANK, Tokenizer
 
 NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
+_BLANK_ODDS = 8
+_FIRST_PREDICTOR_GAIN = 0.1  # the audio leads at first
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Head(nn.Module):
         self.joiner = nn.Linear(spec.width, vocabulary)
         self.simple_encoder = nn.Linear(spec.width, vocabulary)
         self.simple_predictor = nn.Linear(spec.width, vocabulary)
+        # Most frames are blank. Unless the heads start out knowing that, the encoder first learns
+        # to say it with a constant output, and then takes long to attend to the audio again.
+        with torch.no_grad():
+            for layer in (self.joiner, self.simple_predictor):
+                layer.bias[BLANK] = math.log(_BLANK_ODDS * vocabulary)
+            self.predictor.output.weight *= _FIRST_PREDICTOR_GAIN
 
     def join(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
         """(..., J) and (..., J) -> (..., V) logits. Training has this fused into the loss."""

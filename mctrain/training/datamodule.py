@@ -1,7 +1,7 @@
 """The LightningDataModule: mixed batches, tagged with their origins."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -41,7 +41,7 @@ class MixDataModule(pl.LightningDataModule):
         self._epoch, self._step = 0, 0
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        return self._data_loader(self._requests(self._epoch, self._step))
+        return self._data_loader(_Restartable(self._requests))
 
     def val_dataloader(self) -> DataLoader[Batch]:
         seconds = self.config.batch.max_seconds
@@ -73,7 +73,8 @@ class MixDataModule(pl.LightningDataModule):
         mean, mean_square = moments
         return mean, (mean_square - mean**2).clamp(min=_MIN_STD**2).sqrt()
 
-    def _requests(self, first_epoch: int, first_step: int) -> Iterator[Request]:
+    def _requests(self) -> Iterator[Request]:
+        first_epoch, first_step = self._epoch, self._step
         kind = PlanSampler if self.config.mix.sampler == "plan" else StreamSampler
         sampler = kind(self.prepared.corpora, self.prepared.planner, *self._place())
         for epoch in range(first_epoch, self.epochs) if self.epochs else count(first_epoch):
@@ -96,8 +97,18 @@ class MixDataModule(pl.LightningDataModule):
         )
 
 
+@dataclass(frozen=True)
+class _Restartable:
+    """Lightning may start an iterator, take a batch and start again. That must lose nothing."""
+
+    start: Callable[[], Iterator[Request]]
+
+    def __iter__(self) -> Iterator[Request]:
+        return self.start()
+
+
 class _ErrorsAsValues(Dataset[Any]):
-    """torch would bury a worker's message in a traceback, so it is passed on in the batch's place."""
+    """torch would bury a worker's message in a traceback, so it is sent in the batch's place."""
 
     def __init__(self, loader: BatchLoader) -> None:
         self.loader = loader

@@ -23,6 +23,7 @@ class Metrics(pl.Callback):
 
     def __init__(self, config: Config, validation: Sequence[Corpus], schedule: Schedule) -> None:
         self.unit, self.schedule = config.mix.unit, schedule
+        self.every_steps = config.trainer.get("log_every_n_steps") or 1
         self.unscored_words = {corpus.name: corpus.unscored_words for corpus in validation}
         losses = ["frames", *_LOSS_TAGS]
         self.train = Tally(list(config.corpora), [*losses, "seconds", "cuts", "input", "padded"])
@@ -43,7 +44,7 @@ class Metrics(pl.Callback):
             }
             self.train.add(corpus, amounts)
         stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
-        if stepped and trainer.global_step % trainer.log_every_n_steps == 0:
+        if stepped and trainer.global_step % self.every_steps == 0:
             self._log_training(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:

@@ -56,8 +56,7 @@ class MultiCorpusModule(pl.LightningModule):
         return {"losses": list(self._losses(batch, rows)), "hypotheses": hypotheses}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        # Lightning cannot clip gradients for a fused optimiser under mixed precision.
-        return build_optimizer(self.model, self.config.optim, self.trainer.precision == "32-true")
+        return build_optimizer(self.model, self.config.optim)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if batch.position:  # dropout follows the plan too, so a resumed run repeats it
@@ -70,6 +69,12 @@ class MultiCorpusModule(pl.LightningModule):
         # The data module knows where the run stands. Lightning's counters would only disagree.
         del checkpoint["loops"]
         checkpoint.update(self.model_checkpoint(), epoch=0)
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Restore the two counts that carry on: steps, and the batches that time validation."""
+        loop, steps = self.trainer.fit_loop.epoch_loop, checkpoint["global_step"]
+        loop.automatic_optimization.optim_progress.optimizer.step.total.completed = steps
+        loop.batch_progress.total.ready = steps * self.trainer.accumulate_grad_batches
 
     def _encode(self, batch: Batch) -> Rows:
         encoded, frame_lengths = self.model(batch.inputs, batch.input_lengths)

@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import dataclass
-
-import torch
-from torch import nn
+from typing import Any
 
 from mctrain.errors import require
+from mctrain.models.recognizer import Recognizer
+from mctrain.training.muon import MuonAdamW
 
 
 @dataclass(frozen=True)
 class OptimConfig:
-    lr: float = 2e-3
+    lr: float = 3e-3
     weight_decay: float = 0.01
     warmup_steps: int = 200
     decay_share: float = 0.5  # the last part of the run, over which the rate falls to zero
@@ -29,12 +29,13 @@ class OptimConfig:
         return self.lr * min(1, max(0, 1 - run_done) / self.decay_share)
 
 
-def build_optimizer(model: nn.Module, config: OptimConfig, fused: bool) -> torch.optim.Optimizer:
-    """AdamW, which decays matrices and leaves biases and norms alone."""
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1]},
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+def build_optimizer(model: Recognizer, config: OptimConfig) -> MuonAdamW:
+    """Muon for the encoder's matrices, and AdamW for the rest. Biases and norms do not decay."""
+    hidden = {p: None for p in model.encoder.parameters() if p.ndim == 2}
+    others = [p for p in model.parameters() if p not in hidden]
+    groups: list[dict[str, Any]] = [
+        {"params": list(hidden), "muon": True},
+        {"params": [p for p in others if p.ndim > 1]},
+        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(
-        groups, config.lr, betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=fused
-    )
+    return MuonAdamW(groups, config.lr, (0.9, 0.98), weight_decay=config.weight_decay, foreach=True)

@@ -52,7 +52,8 @@ class ProgressDisplay(pl.Callback):
         if self.progress.live.is_started:
             self.progress.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
 
     def _figures(self, label: str, prefix: str, style: str) -> str:
         figures = [

@@ -39,7 +39,8 @@ def train(config: Config) -> Outcome | None:
         check_folder(config)
     last = folder / LAST if (folder / LAST).exists() else None
     model, data = _model_and_data(config, last)
-    # Opened now, so that a fault in a test set does not wait for the end of training.
+    # Faults in the plan or in a test set should show now, and not after hours.
+    data.prepared.planner.check(trainer.world_size)
     final_sets = [Corpus.for_evaluation(n, s, config.data) for n, s in config.final_sets().items()]
     module = MultiCorpusModule(model, config)
     with claim_folder(config) if trainer.is_global_zero else nullcontext():

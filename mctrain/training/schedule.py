@@ -16,11 +16,6 @@ class Schedule(pl.Callback):
         self.run_done = 0.0
         self.learning_rate = 0.0
 
-    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        # Lightning validates by this count, which a resumed run must carry on.
-        batches = trainer.global_step * trainer.accumulate_grad_batches
-        trainer.fit_loop.epoch_loop.batch_progress.total.ready = batches
-
     def on_train_batch_start(
         self, trainer: pl.Trainer, module: pl.LightningModule, batch: Batch, batch_idx: int
     ) -> None:

@@ -1,6 +1,7 @@
 """Builds Lightning's Trainer from the `trainer` section of the config."""
 
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from mctrain.errors import UserError, require, suggest
 from mctrain.training.checkpoints import AtomicCheckpointIO
 from mctrain.training.config import Config
+from mctrain.training.precision import has_fast_bfloat16
 
 DEFAULT_EPOCHS = 40  # when no limit is set
 _FIXED: dict[str, Any] = {
@@ -28,6 +30,7 @@ _FIXED: dict[str, Any] = {
     "barebones": False,
 }
 _OURS = ("callbacks", "logger", "plugins", "default_root_dir", *_FIXED)
+_HARDWARE = ("accelerator", "devices", "num_nodes")
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
@@ -47,12 +50,17 @@ def build_trainer(config: Config) -> pl.Trainer:
         arguments["limit_val_batches"] = 0
     logger = TensorBoardLogger(Path(config.run_dir), "", "", default_hp_metric=False)
     try:
-        trainer = pl.Trainer(logger=logger, plugins=AtomicCheckpointIO(), **arguments)
-        if trainer.world_size > 1:
+        # Lightning alone knows what `auto` devices come to, so a first trainer is made to ask it.
+        hardware = {name: arguments[name] for name in _HARDWARE if name in arguments}
+        probe = pl.Trainer(barebones=True, **hardware)
+        if probe.world_size > 1:
             # A head can be idle in a step. Buffers never change, so they need no broadcast.
             strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
             arguments["strategy"] = strategy
-            trainer = pl.Trainer(logger=logger, plugins=AtomicCheckpointIO(), **arguments)
+        if arguments.get("precision") == "auto":
+            fast = has_fast_bfloat16(probe.strategy.root_device)
+            arguments["precision"] = "bf16-mixed" if fast else "32-true"
+        trainer = pl.Trainer(logger=logger, plugins=AtomicCheckpointIO(), **arguments)
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"trainer: {error}") from error
     precision = trainer.precision
@@ -77,6 +85,9 @@ def _check(arguments: dict[str, Any]) -> None:
         if name.endswith(("_steps", "_epochs", "_interval", "_grad_batches")) and value is not None:
             whole = isinstance(value, int) and value > 0
             require(whole, f"trainer.{name}", "a whole number above 0", value)
+    time = arguments.get("max_time") or {}
+    is_time = isinstance(time, dict) or re.fullmatch(r"\d+(:\d\d){3}", str(time))
+    require(bool(is_time), "trainer.max_time", 'quoted "DD:HH:MM:SS", or {minutes: N}', time)
     strategy = arguments.get("strategy") or "auto"
     require(
         strategy == "auto" or str(strategy).startswith("ddp"), "trainer.strategy", "ddp", strategy

@@ -49,7 +49,7 @@ _decode_cut = msgspec.json.Decoder(_Cut).decode
 def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry]:
     """The examples in one line of a cuts manifest. Raises ValueError if it is not a cut."""
     cut = _decode_cut(line)
-    if origin and origin not in map(_origin, [cut, *cut.supervisions]):
+    if origin and origin != _origin(cut) and origin not in map(_origin, cut.supervisions):
         return
     if _is_one_example(cut):
         text = cut.supervisions[0].text or ""

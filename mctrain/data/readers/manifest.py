@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -64,7 +65,7 @@ def manifest_lines(path: Path) -> Iterator[Iterator[bytes]]:
     """A manifest's items, each as a line of JSON. A fault met while using one names its line."""
     number, unit = 1, "line"
 
-    def items(file: io.BufferedReader) -> Iterator[bytes]:
+    def items(file: IO[bytes]) -> Iterator[bytes]:
         nonlocal number, unit
         first = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
         lines: Iterator[bytes] = chain([first], iter(lambda: file.readline(_MAX_LINE_BYTES), b""))

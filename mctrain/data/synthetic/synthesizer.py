@@ -76,7 +76,7 @@ class Voice:
 def speak(
     words: Sequence[str], voice: Voice, rng: np.random.Generator
 ) -> tuple[np.ndarray, list[tuple[float, float]]]:
-    """Say words, each spelt as phones. Returns samples, and each word's start and end in seconds."""
+    """Say words, each spelt as phones. Returns samples, and each word's span in seconds."""
     phones = [_pause(rng.integers(5, 30))]
     spans = []
     for word in words:

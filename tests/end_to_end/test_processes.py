@@ -1,0 +1,59 @@
+"""What needs processes of its own: sweeps, several ranks, and an installed wheel."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+MCTRAIN = Path(sys.executable).with_name("mctrain")
+
+
+def call(*command, **options):
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, check=False, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_sweep_on_two_ranks_gives_a_folder_for_each_job(tiny, speech, tmp_path):
+    overrides = [
+        "trainer={devices:2,max_epochs:1,val_check_interval:2}",
+        "mix.batches=per_corpus",  # so a head is idle on all ranks
+        "validation.max_utterances=1",  # so a rank has nothing to validate
+        f"corpora.digits.valid={speech['digits']}",
+    ]
+    call(MCTRAIN, "train", "-m", *tiny, *overrides, "seed=1,2", "run_dir=sweep", cwd=tmp_path)
+    for job in (0, 1):
+        folder = tmp_path / f"sweep/{job}"
+        assert yaml.safe_load((folder / "config.yaml").read_text())["seed"] == job + 1
+        assert (
+            json.loads((folder / "results.json").read_text())["corpora"]["digits"]["utterances"]
+            == 24
+        )
+    assert [path.name for path in tmp_path.iterdir()] == ["sweep"]
+
+
+def test_the_wheel_holds_the_configs_and_trains_from_any_folder(tiny, tmp_path):
+    call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = "import mctrain.cli.compose as c, mctrain.cli.main as m; print(c.CONF); m.main()"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    printed = call(
+        sys.executable,
+        "-c",
+        script,
+        "train",
+        *tiny,
+        "trainer.max_steps=1",
+        cwd=tmp_path,
+        env=environment,
+    )
+    assert printed.splitlines()[0] == str(tmp_path / "site/mctrain/conf")
+    assert len(list(tmp_path.glob("runs/run/*/model.ckpt"))) == 1
+    assert (tmp_path / "site/mctrain/conf/recipe/demo.yaml").exists()

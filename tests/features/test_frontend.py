@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+from torchaudio.compliance import kaldi
+
+from mctrain.features.augment import AugmentConfig, mask_features
+from mctrain.features.frontend import Frontend
+
+
+def tone(hertz, rate, seconds=1.0):
+    return (0.5 * np.sin(2 * np.pi * hertz * np.arange(rate * seconds) / rate)).astype(np.float32)
+
+
+def test_fbank_is_kaldis():
+    samples = np.random.default_rng(0).uniform(-0.5, 0.5, 12345).astype(np.float32)
+    expected = kaldi.fbank(
+        torch.from_numpy(samples)[None], num_mel_bins=80, snip_edges=False, high_freq=-400
+    )
+    torch.testing.assert_close(Frontend()(samples, 16000), expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("rate", [8000, 22050, 44100])
+def test_any_sample_rate_gives_the_same_picture(rate):
+    expected, found = Frontend()(tone(1000, 16000), 16000), Frontend()(tone(1000, rate), rate)
+    loud = expected[50] > -5
+    assert found.shape == expected.shape
+    torch.testing.assert_close(found[50, loud], expected[50, loud], atol=0.05, rtol=0)
+
+
+def test_speed_shortens_the_audio_and_raises_its_pitch():
+    fast = Frontend()(tone(1000, 16000, 1.1), 16000, speed=1.1)
+    assert len(fast) == 100
+    assert fast[50].argmax() == Frontend()(tone(1100, 16000), 16000)[50].argmax()
+
+
+@pytest.mark.parametrize("samples", [0, 1, 79, 80, 239, 240, 480, 16001])
+@pytest.mark.parametrize("kind", ["fbank", "waveform"])
+def test_lengths_are_known_without_the_audio(samples, kind):
+    frontend = Frontend(kind)
+    found = frontend(np.zeros(samples, np.float32), 16000)
+    assert found.shape == (frontend.lengths(np.float64(samples / 16000)), *frontend.row_shape)
+
+
+@pytest.mark.parametrize("frames", [40, 1500])
+def test_masks_hide_the_share_asked_for_and_follow_the_seed(frames):
+    original = torch.randn(frames, 80, generator=torch.Generator().manual_seed(0))
+
+    def hidden(seed):
+        features = original.clone()
+        mask_features(features, AugmentConfig(frequency_masks=0), np.random.default_rng(seed))
+        return (features != original).all(dim=1)
+
+    assert torch.equal(hidden(1), hidden(1))
+    shares = torch.stack([hidden(seed) for seed in range(200)]).float().mean()
+    assert shares == pytest.approx(0.1, abs=0.015)

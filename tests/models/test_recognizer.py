@@ -1,0 +1,87 @@
+import pytest
+import torch
+
+from mctrain.cli.compose import compose_config
+from mctrain.errors import UserError
+from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
+from mctrain.models.conformer import SelfAttention, rotary_angles
+from mctrain.models.recognizer import Recognizer
+from mctrain.training.setup import Setup
+
+
+@pytest.fixture(scope="module")
+def model(tiny):
+    torch.manual_seed(0)
+    return Recognizer(Setup.prepare(compose_config([*tiny, "encoder.layers=2"])).spec).eval()
+
+
+@pytest.mark.parametrize("length", [0, 3, 4, 7, 41, 42, 43, 100])
+def test_output_depends_on_neither_batch_nor_padding(model, length):
+    inputs = torch.randn(2, 203, 80, generator=torch.Generator().manual_seed(length))
+    inputs[0, length:] = 100
+    together, lengths = model(inputs, torch.tensor([length, 203]))
+    alone, _ = model(inputs[:1, :length], torch.tensor([length]))
+    assert lengths.tolist() == [length // 4, 50]
+    assert together.isfinite().all()
+    torch.testing.assert_close(
+        together[0, : length // 4], alone[0, : length // 4], atol=1e-4, rtol=0
+    )
+
+
+def test_attention_sees_distances_and_not_positions():
+    torch.manual_seed(0)
+    attention, x, valid = SelfAttention(32, 2), torch.randn(1, 9, 32), torch.ones(1, 9, dtype=bool)
+    near, moved, apart = (
+        attention(x, valid, rotary_angles(frames, 16))
+        for frames in (torch.arange(9), torch.arange(9) + 100, torch.arange(9) * 3)
+    )
+    torch.testing.assert_close(near, moved, atol=1e-5, rtol=0)
+    assert not torch.allclose(near, apart, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("size", "millions"), [("tiny", 0.2), ("small", 2), ("medium", 20), ("large", 75)]
+)
+def test_presets_have_their_stated_sizes(tiny, size, millions):
+    with torch.device("meta"):
+        encoder = compose_config([*tiny[:2], f"encoder={size}"]).encoder.build(80)
+    assert sum(p.numel() for p in encoder.parameters()) / 1e6 == pytest.approx(millions, rel=0.2)
+
+
+def test_the_first_context_is_that_of_deployed_runtimes(model):
+    predictor = model.head("digits").predictor
+    assert predictor.contexts(torch.tensor([[5, 6]])).tolist() == [[[-1, 0], [0, 5], [5, 6]]]
+    assert not torch.equal(predictor(torch.tensor([-1, 0])), predictor(torch.tensor([0, 0])))
+
+
+def test_a_checkpoint_is_the_whole_model(model, tmp_path):
+    write_checkpoint(pack(model, {}), tmp_path / "model.ckpt")
+    loaded = unpack(torch.load(tmp_path / "model.ckpt", weights_only=True))
+    assert loaded.spec == model.spec
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+def test_a_failed_save_leaves_the_old_checkpoint(model, tmp_path):
+    path = tmp_path / "model.ckpt"
+    write_checkpoint(pack(model, {}), path)
+    with pytest.raises(AttributeError):
+        write_checkpoint({"weights": torch.ones(9), "unsaveable": lambda: 0}, path)
+    assert unpack(read_checkpoint(tmp_path)).spec == model.spec
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_other_files_are_refused_with_the_reason(model, tmp_path):
+    path = tmp_path / "x.ckpt"
+    for content, reason in [
+        ({"w": 1}, "not an mctrain"),
+        ({"mctrain_format": 99}, "newer"),
+        ({"f": print}, "not an mctrain"),
+    ]:
+        torch.save(content, path)
+        with pytest.raises(UserError, match=reason):
+            read_checkpoint(path)
+    write_checkpoint(pack(model, {}), path)
+    for size in (5000, 0):
+        path.write_bytes(path.read_bytes()[:size])
+        with pytest.raises(UserError, match="cut short"):
+            read_checkpoint(path)
