@@ -1,9 +1,7 @@
 """What the loss step is compared with: its matrix products alone, and torchaudio's loss."""
 
-from collections.abc import Callable
-
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from benchmarks.harness.workloads import CONFIG, HIDDEN, Inputs, Shapes
 from mctrain.kernels import kernels_for
@@ -40,18 +38,19 @@ class Floor:
         return [min(self.block_rows, rows - done) for done in range(0, rows, self.block_rows)]
 
 
-def torchaudio_step(joiner: nn.Linear, inputs: Inputs, rnnt_loss: Callable) -> None:
-    """Run the joiner and the unpruned loss, forward and backward.
+def torchaudio_loss(joiner: nn.Linear, inputs: Inputs) -> Tensor:
+    """Return the unpruned loss, with its joiner."""
+    from torchaudio.functional import rnnt_loss
 
-    A whole batch can need 100 GB, so it goes in slices of at most 2**28 logits (2**31 on a GPU).
-    """
-    device = inputs.encoder_out.device
-    each = inputs.encoder_out.shape[1] * inputs.predictor_out.shape[1] * joiner.out_features
-    size = max(1, (2**28 if device.type == "cpu" else 2**31) // each)
-    for encoder_out, predictor_out, targets, *lengths in zip(
-        *(tensor.split(size) for tensor in vars(inputs).values()), strict=True
-    ):
-        frames, tokens = (int(length.max()) for length in lengths)
-        hidden = encoder_out[:, :frames, None] + predictor_out[:, None, : tokens + 1]
-        labels = [tensor.to(device, torch.int32) for tensor in (targets[:, :tokens], *lengths)]
-        rnnt_loss(joiner(hidden.tanh_()), *labels, blank=0, reduction="sum").backward()
+    logits = joiner((inputs.encoder_out[:, :, None] + inputs.predictor_out[:, None]).tanh_())
+    labels = inputs.targets, inputs.frame_lengths, inputs.target_lengths
+    return rnnt_loss(
+        logits, *(x.to(logits.device, torch.int32) for x in labels), 0, reduction="sum"
+    )
+
+
+def torchaudio_sample(shapes: Shapes, vocabulary: int, device: torch.device) -> Shapes:
+    """Return as much of a batch as gives torchaudio 2**27 logits (2**31 on a GPU)."""
+    frames, tokens = shapes.max(0)
+    limit = 2**27 if device.type == "cpu" else 2**31
+    return shapes[: max(1, limit // (frames * (tokens + 1) * vocabulary))]

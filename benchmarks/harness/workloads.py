@@ -41,7 +41,6 @@ class Workload:
     vocabulary: int = 500
     heads: int = 1
     fitting_steps: int = 0
-    against_torchaudio: bool = True
 
 
 def workloads(shapes: Shapes) -> dict[str, Workload]:
@@ -61,12 +60,12 @@ def workloads(shapes: Shapes) -> dict[str, Workload]:
     return {
         "sorted": Workload(spread),
         "thirty": Workload(np.split(shapes[:240], 8)),
-        "v4000": Workload(spread[:3], vocabulary=4000),
-        "peaked": Workload([around(0.5)], fitting_steps=60, against_torchaudio=False),
+        "v4000": Workload(spread[:2], vocabulary=4000),
+        "peaked": Workload([around(0.5)], fitting_steps=60),
         "short": Workload(alike(400, 25)),
         "minute": Workload(alike(1, 1500)),
         "heads8": Workload(spread[:3], heads=8),
-        "sorted-x10": Workload([around(0.5, 100_000)], against_torchaudio=False),
+        "sorted-x10": Workload([around(0.5, 100_000)]),
     }
 
 
