@@ -10,6 +10,7 @@ _JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian and 
 _WORD_MARK = "▁"  # sentencepiece reads it as a space
 _ZERO_WIDTH_SPACE = "\u200b"
 
+_PLAIN = re.compile(r"[A-Za-z' ]*")  # most transcripts, and quicker to match than to translate
 # A quotation opens before a word and closes at the next apostrophe that is not inside a word.
 _QUOTATION = re.compile(r"'(?<!\S')(?=\S)((?:[^']|(?<=\S)'(?=\S))*+)'")
 _STRAY_APOSTROPHES = re.compile(r"'(?:(?<!\S')'*(?!\S)|(?<=''))")
@@ -46,7 +47,8 @@ class TextRules:
     punctuation: Literal["drop", "keep"] = "drop"
 
     def __call__(self, text: str) -> str:
-        text = unicodedata.normalize(self.form, text).translate(_REPLACEMENTS[self.punctuation])
+        if not _PLAIN.fullmatch(text):
+            text = unicodedata.normalize(self.form, text).translate(_REPLACEMENTS[self.punctuation])
         if self.case != "keep":
             text = text.upper() if self.case == "upper" else text.lower()
         if self.punctuation == "drop" and "'" in text:

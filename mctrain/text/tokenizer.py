@@ -2,9 +2,8 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
@@ -17,6 +16,7 @@ BLANK = 0
 _BLANK_PIECE = "<blk>"
 _WORD_MARK = "▁"
 _WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees
+_MAX_CACHED_WORDS = 2**18
 _MAX_TRAINING_WORDS = 1_000_000  # distinct ones: the commonest are used
 
 
@@ -31,6 +31,18 @@ class TokenizerConfig:
         require(self.size > 0, "size", "positive", self.size)
 
 
+class _WordCache(dict[str, tuple[int, ...]]):
+    """Words recur, so this is several times faster than encoding whole sentences."""
+
+    def __init__(self, encode: Callable[[str], tuple[int, ...]]) -> None:
+        self.encode = encode
+
+    def __missing__(self, word: str) -> tuple[int, ...]:
+        if len(self) == _MAX_CACHED_WORDS:
+            self.clear()
+        return self.setdefault(word, self.encode(word))
+
+
 class Tokenizer:
     """Turns normalised text into ids, which never include blank, and ids into text.
 
@@ -43,8 +55,7 @@ class Tokenizer:
         self._shift = int(processor.id_to_piece(0) != _BLANK_PIECE)
         self.size: int = processor.vocab_size() + self._shift
         self.unknown: int = processor.unk_id() + self._shift
-        # Words recur, so this is several times faster than encoding whole sentences.
-        self._word_ids = lru_cache(maxsize=2**18)(self._encode_word)
+        self._word_ids = _WordCache(self._encode_word)
 
     def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
         return type(self), (self.model,)
@@ -60,7 +71,7 @@ class Tokenizer:
         return tokenizer
 
     def encode(self, text: str) -> list[int]:
-        return list(chain.from_iterable(map(self._word_ids, text.split())))
+        return list(chain.from_iterable(map(self._word_ids.__getitem__, text.split())))
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._processor.decode([i - self._shift for i in ids]).split())
