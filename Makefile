@@ -32,7 +32,7 @@ test-gpu:
 	$(READY_PYTHON) -c "import torch; torch.cuda.init()"
 	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses
 
-# The last k2 that pip installs unaided. It needs Python 3.9, and brings its own torch.
+# A k2 that pip installs unaided. It needs Python 3.9, and brings its own torch.
 .venv-k2/installed:
 	$(K2_PYTHON) -m venv .venv-k2
 	.venv-k2/bin/pip install --quiet k2==1.23.4 "numpy<2"

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from inspect import signature
+from pathlib import Path
 
 import numba
 import pytest
@@ -41,6 +42,20 @@ def test_recursion(kernel_device, takes_frame, width):
     )
     assert expected[0].isfinite().all()
     assert_agree(ours, expected, 1e-5)
+
+
+@pytest.mark.parametrize("takes_frame", [False, True])
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_recursion_on_erratic_bands_with_missing_arcs(fast_device, takes_frame, width):
+    size = 2000
+    frames, tokens = torch.randint(1, 7, (size,)), torch.randint(0, 6, (size,))
+    starts = torch.randint(-1, 3, (size, 6)).cumsum(1).sub(1).clamp(0, 5)
+    scores = 30 * torch.randn(2, size, 6, width, dtype=torch.float64)
+    scores[torch.rand(scores.shape) < 0.05] = -torch.inf
+    lattice = *scores, starts, frames, tokens, 6, takes_frame
+    ours, expected = both("forward_backward", fast_device, *lattice)
+    assert 20 < expected[0].isfinite().sum() < size - 20
+    torch.testing.assert_close([x.cpu() for x in ours], list(expected), rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize(("frames", "positions"), [(70, 7), (3, 1100)])
@@ -166,4 +181,4 @@ for threads in 1, 2, 3:
     assert (torch.get_num_threads(), numba.get_num_threads()) == (threads, min(threads, 2))
     assert_agree(results[-1], results[0], 1e-5)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

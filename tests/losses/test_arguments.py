@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.machinery import ModuleSpec
 from inspect import signature
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,7 @@ from mctrain import losses
 from tests.kernels.backends import needs_cuda
 from tests.losses.problems import Problem, assert_agree
 
+ROOT = Path(__file__).parents[2]
 FUNCTIONS = [
     losses.rnnt_loss,
     losses.simple_rnnt_loss,
@@ -188,4 +190,11 @@ from tests.losses.problems import Problem
 assert kernels_for(torch.device("cuda")) is reference
 Problem.draw([(4, 2)], dtype=torch.float32).step().pruned.backward()
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_the_manuals_examples_run():
+    manual = (ROOT / "docs/loss.md").read_text()
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    assert_agree([names["simple"].sum()], [names["losses"].simple], 1e-5)
