@@ -30,7 +30,7 @@ bench:
 
 test-gpu:
 	$(READY_PYTHON) -c "import torch; torch.cuda.init()"
-	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses
+	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses tests/graphs/test_scoring.py
 
 # A k2 that pip installs unaided. It needs Python 3.9, and brings its own torch.
 .venv-k2/installed:
@@ -40,4 +40,7 @@ test-gpu:
 
 test-k2: $(INSTALLED) .venv-k2/installed
 	.venv-k2/bin/python tests/losses/k2_cases.py .venv-k2/k2_values.npz
-	K2_VALUES=.venv-k2/k2_values.npz $(BIN)/pytest tests/losses/test_k2_parity.py
+	.venv-k2/bin/python tests/graphs/k2_cases.py .venv-k2/k2_graph_values.npz
+	K2_VALUES=.venv-k2/k2_values.npz K2_GRAPH_VALUES=.venv-k2/k2_graph_values.npz \
+		K2_ENVIRONMENT_PYTHON=.venv-k2/bin/python \
+		$(BIN)/pytest tests/losses/test_k2_parity.py tests/graphs/test_k2_parity.py

@@ -148,7 +148,7 @@ def measure_indexing(folder: Path, cuts: int) -> None:
 def measure_planning(folder: Path, cuts: int) -> None:
     known = Setup.prepare(configure(folder)).planner
     columns = {
-        name: Columns(lengths, (4 * lengths).astype(np.int32), np.ones(len(lengths), bool))
+        name: Columns(lengths, *[(4 * lengths).astype(np.int32)] * 2, np.ones(len(lengths), bool))
         for name, lengths in durations(cuts).items()
     }
 

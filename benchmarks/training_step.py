@@ -15,7 +15,7 @@ from benchmarks.harness.meters import default_device, describe, peak_megabytes, 
 from benchmarks.harness.workloads import HIDDEN, Head, Inputs, describe_shapes, read_shapes
 from mctrain.features.frontend import FRAMES_PER_SECOND
 from mctrain.models.conformer import ConformerConfig
-from mctrain.models.head import Predictor
+from mctrain.models.transducer import Predictor
 
 ENCODER_FILE = Path(__file__).parents[1] / "conf/encoder/large.yaml"
 MEL_BINS, VOCABULARY, CONTEXT, REPEATS = 80, 500, 2, 3

@@ -35,7 +35,7 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("MCTRAIN_CACHE") or "~/.cache/mctrain").expanduser()
 
 
-def cached_folder(parent: Path, key: object, fill: Callable[[Path], None]) -> Path:
+def cached_folder(parent: Path, key: object, fill: Callable[[Path], object]) -> Path:
     """The folder under `parent` for `key`, which `fill` writes on first use.
 
     `repr(key)` must hold all that the contents depend on. Of several processes that ask at once,

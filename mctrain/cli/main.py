@@ -29,6 +29,9 @@ Overrides = Annotated[
 ConfigDir = Annotated[Path | None, Option(help="A folder with your own recipe/NAME.yaml files.")]
 ModelPath = Annotated[Path, Argument(help="A checkpoint, or a run folder.")]
 HeadName = Annotated[str | None, Option(help="The head that decodes, if there are several.")]
+OutputName = Annotated[
+    str | None, Option(help="transducer, ctc or mmi. Default: the first it has.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
 
 
@@ -70,6 +73,7 @@ def evaluate(
     model: ModelPath,
     data: Annotated[str | None, Option(help="A path, or {path: ..., part: ...}.")] = None,
     head: HeadName = None,
+    output: OutputName = None,
     out: Annotated[Path | None, Option(help="Write results and hypotheses to this folder.")] = None,
     as_json: AsJson = False,
     allow_commands: Annotated[
@@ -84,7 +88,7 @@ def evaluate(
 
     loaded = _load(model)
     sets = chosen_sets(loaded, data, head)
-    evaluations = loaded.evaluate(sets, DataConfig(allow_commands=allow_commands))
+    evaluations = loaded.evaluate(sets, DataConfig(allow_commands=allow_commands), output)
     if out:
         write_results(evaluations, out)
     if as_json:
@@ -98,12 +102,13 @@ def transcribe(
     model: ModelPath,
     audio: Annotated[list[Path], Argument(help="Audio files.")],
     head: HeadName = None,
+    output: OutputName = None,
     format: Annotated[Format, Option(help="Either gives a line for each file.")] = Format.text,
 ) -> None:
     """Print what is said in audio files."""
     loaded = _load(model)
     for path in audio:
-        text = loaded.transcribe(path, head).text
+        text = loaded.transcribe(path, head, output).text
         if format == Format.json:
             print(json.dumps({"audio": str(path), "text": text}, ensure_ascii=False))
         else:

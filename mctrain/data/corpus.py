@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from mctrain.data.audio import Utterance, find_root
-from mctrain.data.index import Index
+from mctrain.data.index import Index, TokenCounts
 from mctrain.data.source import DataConfig, EvaluationSet, Source
 from mctrain.errors import UserError
 from mctrain.text.rules import TextRules
@@ -56,10 +56,9 @@ class Corpus:
     def unscored_words(self) -> frozenset[str]:
         return frozenset().union(*(index.unscored_words for index in self.indexes))
 
-    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, how many tokens its text has, and how many of those are unknown."""
-        counts = [index.token_counts(rules, tokenizer) for index in self.indexes]
-        return _joined([tokens for tokens, _ in counts]), _joined([unk for _, unk in counts])
+    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
+        counts = (index.token_counts(rules, tokenizer) for index in self.indexes)
+        return TokenCounts(*map(_joined, zip(*counts, strict=True)))
 
     def texts(self) -> Iterator[str]:
         in_use = np.zeros(len(self.seconds), bool)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
+from operator import eq
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -26,7 +27,7 @@ from mctrain.text.tokenizer import Tokenizer
 
 T = TypeVar("T")
 
-_VERSION = 1  # raise it when readers, text rules or these files come to give something else
+_VERSION = 2  # raise it when readers, text rules or these files come to give something else
 _CHUNK = 4096
 _DTYPES = {
     "ends": "<i8",  # where each cut's line ends in cuts.jsonl
@@ -35,8 +36,17 @@ _DTYPES = {
     "id_hashes": "<u8",
     "tokens": "<i4",
     "unknowns": "<i4",
+    "repeats": "<i4",
 }
 _COMMAND = re.compile(rb'"type"\s*:\s*"command"|"pipe:')
+
+
+class TokenCounts(NamedTuple):
+    """For each cut's text."""
+
+    tokens: np.ndarray
+    unknowns: np.ndarray
+    repeats: np.ndarray  # tokens that equal the one before
 
 
 class Index:
@@ -90,17 +100,16 @@ class Index:
         with (self.folder / "texts.txt").open(encoding="utf-8", newline="\n") as file:
             yield from file
 
-    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
-        """For each cut, how many tokens its text has, and how many of those are unknown."""
-
+    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
         def count(folder: Path) -> None:
             texts = with_progress(self.texts(), f"Tokenizing {self.source}", len(self))
             for chunk in _chunks(map(tokenizer.encode, map(rules, texts))):
                 unknowns = [ids.count(tokenizer.unknown) for ids in chunk]
-                _append(folder, tokens=list(map(len, chunk)), unknowns=unknowns)
+                repeats = [sum(map(eq, ids, ids[1:])) for ids in chunk]
+                _append(folder, tokens=list(map(len, chunk)), unknowns=unknowns, repeats=repeats)
 
         folder = cached_folder(self.folder / "tokens", (rules, tokenizer.model), count)
-        return _column(folder, "tokens"), _column(folder, "unknowns")
+        return TokenCounts(*(_column(folder, name) for name in TokenCounts._fields))
 
 
 def id_hash(cut_id: str) -> int:

@@ -12,7 +12,7 @@ from mctrain.data.corpus import Corpus
 from mctrain.data.samplers import EvaluationSampler
 from mctrain.files import write_text
 from mctrain.inference.scoring import Score
-from mctrain.inference.search import greedy_search
+from mctrain.inference.search import search
 from mctrain.models.recognizer import Recognizer
 from mctrain.terminal import with_progress
 
@@ -36,13 +36,15 @@ class Evaluation:
 
 
 @torch.inference_mode()
-def evaluate(model: Recognizer, corpus: Corpus, head_name: str | None) -> Evaluation:
+def evaluate(
+    model: Recognizer, corpus: Corpus, head_name: str | None, output: str | None = None
+) -> Evaluation:
     head = model.eval().head(head_name)
     loader = BatchLoader(model.frontend, {corpus.name: (head.rules, head.tokenizer)})
     decoded: list[Decoded] = []
     for request in with_progress(EvaluationSampler([corpus], BATCH_SECONDS), corpus.name):
         batch = loader[request].to(model.input_mean.device)
-        hypotheses = greedy_search(head, *model(batch.inputs, batch.input_lengths))
+        hypotheses = search(head, *model(batch.inputs, batch.input_lengths), output)
         decoded += map(Decoded, batch.ids, batch.texts, map(str, hypotheses))
     unscored = corpus.unscored_words
     score = sum((Score.of(d.reference, d.hypothesis, unscored) for d in decoded), Score())

@@ -15,7 +15,7 @@ from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, EvaluationSet
 from mctrain.errors import UserError
 from mctrain.inference.evaluation import Evaluation, evaluate
-from mctrain.inference.search import Hypothesis, greedy_search
+from mctrain.inference.search import Hypothesis, search
 from mctrain.models.checkpoint import read_checkpoint, unpack
 from mctrain.models.recognizer import Recognizer
 
@@ -38,18 +38,23 @@ class Model:
         return [head.name for head in self.network.spec.heads]
 
     @torch.inference_mode()
-    def transcribe(self, audio: str | PathLike[str], head: str | None = None) -> Hypothesis:
-        """Recognise an audio file of any sample rate. Its channels are mixed down."""
+    def transcribe(
+        self, audio: str | PathLike[str], head: str | None = None, output: str | None = None
+    ) -> Hypothesis:
+        """Recognise an audio file of any sample rate. Its channels are mixed down.
+
+        `output` is transducer, ctc or mmi. By default it is the first of those that the head has.
+        """
         network = self.network
         chosen = network.head(head)
         inputs = network.frontend(*_read_audio(Path(audio))).to(network.input_mean.device)
-        return greedy_search(chosen, *network(inputs[None], torch.tensor([len(inputs)])))[0]
+        return search(chosen, *network(inputs[None], torch.tensor([len(inputs)])), output)[0]
 
     def evaluate(
-        self, sets: Mapping[str, EvaluationSet], data: DataConfig
+        self, sets: Mapping[str, EvaluationSet], data: DataConfig, output: str | None = None
     ) -> dict[str, Evaluation]:
         corpora = [Corpus.for_evaluation(name, where, data) for name, where in sets.items()]
-        return {c.name: evaluate(self.network, c, sets[c.name].head) for c in corpora}
+        return {c.name: evaluate(self.network, c, sets[c.name].head, output) for c in corpora}
 
 
 def _read_audio(path: Path) -> tuple[np.ndarray, int]:

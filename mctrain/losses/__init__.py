@@ -1,9 +1,10 @@
-"""Transducer losses: full, simple, pruned, and pruned with the joiner fused in.
+"""Transducer losses (full, simple, pruned, and with the joiner fused in), CTC and LF-MMI.
 
 Axes: B utterances, T frames, U tokens, V vocabulary (blank is 0), R band width, J joiner width.
 """
 
 from mctrain.losses.bounds import prune_ranges
+from mctrain.losses.ctc import Denominator, ctc_loss, mmi_loss
 from mctrain.losses.from_logits import pruned_rnnt_loss, rnnt_loss
 from mctrain.losses.fused import fused_pruned_rnnt_loss
 from mctrain.losses.recursion import Occupancy
@@ -11,10 +12,13 @@ from mctrain.losses.simple import simple_rnnt_loss
 from mctrain.losses.step import PrunedLossConfig, StepLosses, pruned_loss_step
 
 __all__ = [
+    "Denominator",
     "Occupancy",
     "PrunedLossConfig",
     "StepLosses",
+    "ctc_loss",
     "fused_pruned_rnnt_loss",
+    "mmi_loss",
     "prune_ranges",
     "pruned_loss_step",
     "pruned_rnnt_loss",

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mctrain import kernels
-from mctrain.losses.checks import check_integers, checked_lengths
+from mctrain.tensor_checks import check_integers, checked_lengths
 
 
 @dataclass(frozen=True)

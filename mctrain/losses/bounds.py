@@ -5,8 +5,8 @@ from torch import Tensor
 
 from mctrain import kernels
 from mctrain.losses.band import upload
-from mctrain.losses.checks import check_device, check_floats, check_width, checked_lengths
 from mctrain.losses.recursion import Occupancy
+from mctrain.tensor_checks import check_device, check_floats, check_width, checked_lengths
 
 
 def prune_ranges(

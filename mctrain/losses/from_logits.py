@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from mctrain.losses.band import Band
-from mctrain.losses.checks import check_floats
 from mctrain.losses.gradients import reduce, with_backward
 from mctrain.losses.recursion import Recursion
+from mctrain.tensor_checks import check_floats
 
 
 def rnnt_loss(

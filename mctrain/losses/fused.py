@@ -12,7 +12,6 @@ from torch import Tensor
 from mctrain.kernels.precision import score_dtype
 from mctrain.kernels.reference import Projection
 from mctrain.losses.band import Band
-from mctrain.losses.checks import check_device, check_floats
 from mctrain.losses.gradients import (
     Gradients,
     check_reduction,
@@ -23,6 +22,7 @@ from mctrain.losses.gradients import (
 from mctrain.losses.groupwise import Group, product_dtype, run_groupwise
 from mctrain.losses.recursion import Recursion
 from mctrain.losses.solution import Solution, differentiable_sums
+from mctrain.tensor_checks import check_device, check_floats
 
 
 def fused_pruned_rnnt_loss(

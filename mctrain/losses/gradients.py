@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mctrain.losses.checks import check_choice
+from mctrain.tensor_checks import check_choice
 
 Gradients = Sequence[Tensor | None]
 

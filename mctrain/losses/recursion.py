@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mctrain.losses.band import Band
-from mctrain.losses.checks import check_choice
+from mctrain.tensor_checks import check_choice
 
 
 @dataclass(frozen=True)

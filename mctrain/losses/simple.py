@@ -8,9 +8,9 @@ from torch.nn.functional import pad
 
 from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band
-from mctrain.losses.checks import check_device, check_floats, check_scales
 from mctrain.losses.gradients import reduce, with_backward
 from mctrain.losses.recursion import Occupancy, Recursion
+from mctrain.tensor_checks import check_device, check_floats, check_scales
 
 
 def simple_rnnt_loss(

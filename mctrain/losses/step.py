@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from mctrain.losses.band import Band
 from mctrain.losses.bounds import passable_width, prune_ranges
-from mctrain.losses.checks import check_choice, check_device, check_floats, check_width
 from mctrain.losses.fused import joiner_band, solve_joiner
 from mctrain.losses.gradients import needs_gradients
 from mctrain.losses.groupwise import product_dtype
@@ -16,6 +15,7 @@ from mctrain.losses.projected import solve_simple
 from mctrain.losses.recursion import Recursion
 from mctrain.losses.simple import SimpleLoss
 from mctrain.losses.solution import differentiable_sums
+from mctrain.tensor_checks import check_choice, check_device, check_floats, check_width
 
 
 @dataclass

@@ -40,7 +40,11 @@ class Limits:
         return int(self.capacity(np.array([frames]), np.array([tokens]))[0])
 
     def faults(
-        self, seconds: np.ndarray, tokens: np.ndarray, perturbable: np.ndarray
+        self,
+        seconds: np.ndarray,
+        tokens: np.ndarray,
+        min_frames: np.ndarray,
+        perturbable: np.ndarray,
     ) -> dict[str, np.ndarray]:
         """For each reason to leave a cut out, whether it holds at any of the speeds."""
         longest = to_frames(np.where(perturbable, seconds / min(self.speeds), seconds))
@@ -49,6 +53,6 @@ class Limits:
             "empty text": tokens == 0,
             "under batch.min_cut_seconds": seconds < self.config.min_cut_seconds,
             "over batch.max_cut_seconds": seconds > self.config.max_cut_seconds,
-            "more tokens than frames": tokens > self.encoder_frames(shortest),
+            "too few frames for its text": min_frames > self.encoder_frames(shortest),
             "too large for a batch": self.capacity(longest, tokens) == 0,
         }

@@ -18,6 +18,7 @@ class Columns:
 
     seconds: np.ndarray
     tokens: np.ndarray
+    min_frames: np.ndarray  # the encoder frames that its head's losses need
     perturbable: np.ndarray  # False where stored features fix the speed
 
 
@@ -36,7 +37,10 @@ class Pool:
         for start in range(0, len(rows), BLOCK):
             block, kept = rows[start : start + BLOCK], usable[start : start + BLOCK]
             faults = limits.faults(
-                columns.seconds[block], columns.tokens[block], columns.perturbable[block]
+                columns.seconds[block],
+                columns.tokens[block],
+                columns.min_frames[block],
+                columns.perturbable[block],
             )
             for reason, holds in faults.items():
                 filtered[reason] += int(np.count_nonzero(holds & kept))

@@ -1,18 +1,17 @@
 """A head: all that turns the shared encoder's output into one corpus's text."""
 
-import math
 from dataclasses import dataclass
+from typing import cast
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
+from mctrain.errors import UserError, suggest
+from mctrain.models.frame_output import FrameOutput, FrameOutputSpec
+from mctrain.models.transducer import Transducer, TransducerSpec
 from mctrain.text.rules import TextRules
-from mctrain.text.tokenizer import BLANK, Tokenizer
+from mctrain.text.tokenizer import Tokenizer
 
-NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
-_BLANK_ODDS = 8
-_FIRST_PREDICTOR_GAIN = 0.1  # the audio leads at first
+Output = Transducer | FrameOutput
 
 
 @dataclass(frozen=True)
@@ -20,48 +19,29 @@ class HeadSpec:
     name: str
     text: TextRules
     tokenizer: bytes  # a sentencepiece model
-    width: int  # J
-    context: int
+    transducer: TransducerSpec | None = None
+    ctc: FrameOutputSpec | None = None
+    mmi: FrameOutputSpec | None = None
 
-
-class Predictor(nn.Module):
-    """The stateless predictor: a function of the last few tokens alone."""
-
-    def __init__(self, vocabulary: int, width: int, context: int) -> None:
-        super().__init__()
-        self.context = context
-        self.embedding = nn.Embedding(vocabulary, width)
-        self.mixing = nn.Parameter(torch.randn(context, width) / context**0.5)
-        self.output = nn.Linear(width, width)
-
-    def forward(self, contexts: Tensor) -> Tensor:
-        """(..., context) token ids -> (..., J)"""
-        embedded = self.embedding(contexts.clamp(min=0)) * (contexts != NO_TOKEN)[..., None]
-        return self.output((embedded * self.mixing).sum(dim=-2).relu())
-
-    def contexts(self, targets: Tensor) -> Tensor:
-        """(B, U) -> (B, U+1, context): what comes before each token, and before the end."""
-        history = F.pad(F.pad(targets, (1, 0), value=BLANK), (self.context - 1, 0), value=NO_TOKEN)
-        return history.unfold(1, self.context, 1)
+    def outputs(self) -> dict[str, TransducerSpec | FrameOutputSpec]:
+        """Those that it has. The first is the one that decodes by default."""
+        specs = {"transducer": self.transducer, "ctc": self.ctc, "mmi": self.mmi}
+        return {name: spec for name, spec in specs.items() if spec}
 
 
 class Head(nn.Module):
     def __init__(self, spec: HeadSpec, encoder_width: int) -> None:
         super().__init__()
         self.name, self.rules, self.tokenizer = spec.name, spec.text, Tokenizer(spec.tokenizer)
-        vocabulary = self.tokenizer.size
-        self.encoder_projection = nn.Linear(encoder_width, spec.width)
-        self.predictor = Predictor(vocabulary, spec.width, spec.context)
-        self.joiner = nn.Linear(spec.width, vocabulary)
-        self.simple_encoder = nn.Linear(spec.width, vocabulary)
-        self.simple_predictor = nn.Linear(spec.width, vocabulary)
-        # Most frames are blank. Unless the heads start out knowing that, the encoder first learns
-        # to say it with a constant output, and then takes long to attend to the audio again.
-        with torch.no_grad():
-            for layer in (self.joiner, self.simple_predictor):
-                layer.bias[BLANK] = math.log(_BLANK_ODDS * vocabulary)
-            self.predictor.output.weight *= _FIRST_PREDICTOR_GAIN
+        self.outputs = nn.ModuleDict(
+            {
+                name: own.build(encoder_width, self.tokenizer.size)
+                for name, own in spec.outputs().items()
+            }
+        )
 
-    def join(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
-        """(..., J) and (..., J) -> (..., V) logits. Training has this fused into the loss."""
-        return self.joiner(torch.tanh(encoder_out + predictor_out))
+    def output(self, name: str | None = None) -> Output:
+        name = name or next(iter(self.outputs))
+        if name not in self.outputs:
+            raise UserError(f"head {self.name} has no output {name}. {suggest(name, self.outputs)}")
+        return cast(Output, self.outputs[name])

@@ -1,6 +1,5 @@
 """The settings of a run. A section that belongs to one component is defined beside it."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,7 @@ from mctrain.features.augment import AugmentConfig
 from mctrain.mixing.config import BatchConfig, MixConfig, Weight
 from mctrain.mixing.quotas import check_weights
 from mctrain.models.recognizer import EncoderConfig
-from mctrain.text.rules import TextRules
-from mctrain.text.tokenizer import TokenizerConfig
+from mctrain.training.head_config import HeadConfig
 from mctrain.training.objective import LossConfig
 from mctrain.training.optimizer import OptimConfig
 
@@ -30,20 +28,6 @@ class CorpusConfig:
         require(bool(self.train) or self.weight == 0, "train", "given", self.train)
         share = self.hold_out
         require(not share or 0 < share < 1, "hold_out", "between 0 and 1", share)
-
-
-@dataclass(frozen=True)
-class HeadConfig:
-    text: TextRules = field(default_factory=TextRules)
-    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
-    width: int | None = None  # of the predictor and the joiner. Default: the encoder's
-    context: int = 2  # the tokens that the predictor sees
-    weight: float = 1.0  # of its loss
-
-    def __post_init__(self) -> None:
-        require(self.width is None or self.width > 0, "width", "positive", self.width)
-        require(self.context > 0, "context", "positive", self.context)
-        require(0 <= self.weight < math.inf, "weight", "0 or more", self.weight)
 
 
 @dataclass(frozen=True)

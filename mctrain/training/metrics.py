@@ -15,7 +15,7 @@ from mctrain.training.module import CorpusLosses
 from mctrain.training.schedule import Schedule
 from mctrain.training.tally import Tally
 
-_LOSS_TAGS = {"pruned": "loss", "simple": "simple_loss"}
+_LOSSES = ("loss", "simple_loss", "ctc_loss", "mmi_loss")  # `loss` is of a head's first output
 
 
 class Metrics(pl.Callback):
@@ -25,7 +25,7 @@ class Metrics(pl.Callback):
         self.unit, self.schedule = config.mix.unit, schedule
         self.every_steps = config.trainer.get("log_every_n_steps") or 1
         self.unscored_words = {corpus.name: corpus.unscored_words for corpus in validation}
-        losses = ["frames", *_LOSS_TAGS]
+        losses = ["frames", "skipped", *_LOSSES]
         self.train = Tally(list(config.corpora), [*losses, "seconds", "cuts", "input", "padded"])
         self.valid = Tally(list(self.unscored_words), [*losses, "errors", "words"])
         self.latest: dict[str, float] = {}
@@ -94,13 +94,19 @@ class Metrics(pl.Callback):
 
 def _add_losses(tally: Tally, losses: Sequence[CorpusLosses]) -> None:
     for part in losses:
-        tally.add(part.corpus, {"frames": part.frames, **part.terms})
+        first, *others = part.terms
+        amounts = {f"{term.name}_loss": term.value for term in others}
+        skipped = sum(term.skipped for term in part.terms)
+        tally.add(
+            part.corpus, {"frames": part.frames, "skipped": skipped, "loss": first.value, **amounts}
+        )
 
 
 def _losses(stage: str, sums: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """A sum of 0 is of a term that the corpus's head lacks, or of a corpus that had no rows."""
     return {
-        f"{stage}/{tag}/{corpus}": amounts[term] / amounts["frames"]
+        f"{stage}/{name}/{corpus}": amounts[name] / (1 if name == "skipped" else amounts["frames"])
         for corpus, amounts in sums.items()
-        for term, tag in _LOSS_TAGS.items()
-        if amounts["frames"]
+        for name in (*_LOSSES, "skipped")
+        if amounts[name]
     }

@@ -6,14 +6,13 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from torch import Tensor
 
 from mctrain.data.batch import Batch
-from mctrain.inference.search import greedy_search
+from mctrain.inference.search import search
 from mctrain.models.checkpoint import Checkpoint, pack
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
-from mctrain.training.objective import Rows, head_losses, weighted_sum
+from mctrain.training.objective import Rows, Term, head_terms, weighted_sum
 from mctrain.training.optimizer import build_optimizer
 
 
@@ -22,7 +21,7 @@ class CorpusLosses:
     """The terms of the loss on one corpus's rows of a batch."""
 
     corpus: str
-    terms: dict[str, Tensor]
+    terms: list[Term]
     frames: int
 
 
@@ -30,18 +29,13 @@ class MultiCorpusModule(pl.LightningModule):
     def __init__(self, model: Recognizer, config: Config) -> None:
         super().__init__()
         self.model, self.config = model, config
-        self.head_weights = {name: head.weight for name, head in config.head_configs().items()}
+        self.head_configs = config.head_configs()
         # A fixed divisor weighs every frame alike, whatever batch or rank it falls in.
         self.full_batch_frames = config.batch.max_seconds / model.encoder.frame_seconds
 
     def training_step(self, batch: Batch) -> dict[str, Any]:
         losses = list(self._losses(batch, self._encode(batch)))
-        term_weights = self.config.loss.weights(self.global_step)
-        total = weighted_sum(
-            (self.head_weights[self.config.head_of(part.corpus)] * term_weights[name], term)
-            for part in losses
-            for name, term in part.terms.items()
-        )
+        total = weighted_sum(term for part in losses for term in part.terms)
         if total is None:  # a rank with nothing to learn from must still join the backward pass
             total = 0 * next(self.parameters()).sum()
         return {"loss": total / self.full_batch_frames, "losses": losses}
@@ -52,7 +46,7 @@ class MultiCorpusModule(pl.LightningModule):
         hypotheses = []
         if batch.origins:
             head = self.model.head(self.config.head_of(batch.origins[0]))
-            hypotheses = greedy_search(head, rows.encoded, rows.frame_lengths)
+            hypotheses = search(head, rows.encoded, rows.frame_lengths)
         return {"losses": list(self._losses(batch, rows)), "hypotheses": hypotheses}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -87,5 +81,6 @@ class MultiCorpusModule(pl.LightningModule):
             if len(numbers := numbers[feasible[numbers]]):
                 own = rows.select(numbers)
                 head = self.model.head(self.config.head_of(corpus))
-                terms = head_losses(head, own, self.config.loss)
+                settings = self.head_configs[head.name]
+                terms = head_terms(head, own, settings, self.config.loss, self.global_step)
                 yield CorpusLosses(corpus, terms, int(own.frame_lengths.sum()))

@@ -1,4 +1,4 @@
-"""What training minimises: each corpus's rows go to its head, and through the pruned loss."""
+"""What training minimises: the weighted losses of each output of a head, on that head's rows."""
 
 import math
 from collections.abc import Iterable
@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from mctrain.errors import require
-from mctrain.losses import PrunedLossConfig, pruned_loss_step
+from mctrain.graphs import total_scores
+from mctrain.losses import PrunedLossConfig, ctc_loss, mmi_loss, pruned_loss_step
+from mctrain.models.frame_output import FrameOutput
 from mctrain.models.head import Head
+from mctrain.models.transducer import Transducer
+from mctrain.training.head_config import HeadConfig, MmiConfig
 
 _FIRST_PRUNED_WEIGHT = 0.1
 
@@ -49,28 +53,71 @@ class Rows:
         targets = self.targets[:, : int(target_lengths.max())].index_select(0, rows)
         return Rows(encoded, frame_lengths, targets, target_lengths)
 
+    @property
+    def transcripts(self) -> tuple[Tensor, Tensor, Tensor]:
+        """In the order that every loss takes them."""
+        return self.targets, self.frame_lengths, self.target_lengths
+
     def feasible(self) -> Tensor:
         """Which rows have a loss. Training is filtered so that all do; validation is not."""
         return self.target_lengths.clamp(min=1) <= self.frame_lengths
 
 
-def head_losses(head: Head, rows: Rows, config: LossConfig) -> dict[str, Tensor]:
-    """Each term of the loss, summed over the rows."""
+@dataclass(frozen=True)
+class Term:
+    """One term of the loss, summed over some rows."""
+
+    name: str
+    value: Tensor
+    weight: float
+    skipped: Tensor | int = 0  # rows for which it was infinite
+
+
+def head_terms(
+    head: Head, rows: Rows, settings: HeadConfig, config: LossConfig, step: int
+) -> list[Term]:
+    """The terms of each of the head's outputs. The first is that of the one that decodes."""
+    terms = []
+    for name, output in head.outputs.items():
+        weight = settings.weight * getattr(settings, name).weight
+        if isinstance(output, Transducer):
+            values, weights = _transducer_losses(output, rows, config), config.weights(step)
+            terms += [Term(term, value, weight * weights[term]) for term, value in values.items()]
+        elif isinstance(output, FrameOutput):
+            losses = _frame_losses(output, rows, settings.mmi, step)
+            impossible = losses.isinf()
+            terms.append(
+                Term(name, losses.masked_fill(impossible, 0).sum(), weight, impossible.sum())
+            )
+    return terms
+
+
+def _transducer_losses(model: Transducer, rows: Rows, config: LossConfig) -> dict[str, Tensor]:
     losses = pruned_loss_step(
-        head.encoder_projection(rows.encoded),
-        head.predictor(head.predictor.contexts(rows.targets)),
-        rows.targets,
-        rows.frame_lengths,
-        rows.target_lengths,
-        simple_encoder=head.simple_encoder,
-        simple_predictor=head.simple_predictor,
-        joiner=head.joiner,
+        model.encoder_projection(rows.encoded),
+        model.predictor(model.predictor.contexts(rows.targets)),
+        *rows.transcripts,
+        simple_encoder=model.simple_encoder,
+        simple_predictor=model.simple_predictor,
+        joiner=model.joiner,
         config=config,
     )
-    return {"simple": losses.simple, "pruned": losses.pruned}
+    return {"pruned": losses.pruned, "simple": losses.simple}
 
 
-def weighted_sum(terms: Iterable[tuple[float, Tensor]]) -> Tensor | None:
+def _frame_losses(model: FrameOutput, rows: Rows, mmi: MmiConfig, step: int) -> Tensor:
+    log_probs = model(rows.encoded)
+    if model.denominator and step >= mmi.warmup_steps:
+        return mmi_loss(log_probs, *rows.transcripts, model.denominator, mmi.denominator_scale)
+    losses = ctc_loss(log_probs, *rows.transcripts, model.topology)
+    if model.is_normalized:
+        return losses
+    # Frames with several readings count several times. Dividing that out keeps the loss above 0.
+    total = total_scores(model.topology_trellis, log_probs, rows.frame_lengths)
+    return losses + total.masked_fill(losses.isinf(), 0)
+
+
+def weighted_sum(terms: Iterable[Term]) -> Tensor | None:
     """A term of weight 0 is left out, since it may be infinite. None if that leaves nothing."""
-    weighted = [weight * term for weight, term in terms if weight]
+    weighted = [term.weight * term.value for term in terms if term.weight]
     return sum(weighted[1:], weighted[0]) if weighted else None

@@ -101,5 +101,8 @@ def _introduce(model: Recognizer, setup: Setup, folder: Path, resuming: bool) ->
             f"{pool.name}: {len(pool.rows):,} cuts, {pool.seconds / 3600:,.2f} hours, {share:.0%} "
             f"of the mix, {setup.unknown_rates[pool.name]:.1%} unknown tokens{filtered}"
         )
+    for head in (model.head(spec.name) for spec in model.spec.heads if spec.mmi):
+        graph = head.output("mmi").denominator.trellis.graph  # type: ignore[union-attr]
+        say(f"{head.name}: the LF-MMI denominator has {graph.states:,} states, {graph.arcs:,} arcs")
     millions = sum(weights.numel() for weights in model.parameters()) / 1e6
     say(f"{'Resuming' if resuming else 'Training'} {millions:.1f} M parameters in {folder}")

@@ -1,6 +1,6 @@
 """From a config to indexed corpora, tokenizers and a planner. None of it reads audio."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,15 +12,14 @@ from mctrain.data.corpus import Corpus
 from mctrain.data.source import source_list
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
-from mctrain.files import cached_folder
 from mctrain.mixing.limits import Limits
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Columns, Pool
 from mctrain.mixing.quotas import is_trained
-from mctrain.models.head import HeadSpec
 from mctrain.models.recognizer import ModelSpec
-from mctrain.text.tokenizer import Tokenizer, train_tokenizer
+from mctrain.text.tokenizer import Tokenizer
 from mctrain.training.config import Config
+from mctrain.training.heads import head_specs
 
 
 @dataclass(frozen=True)
@@ -38,16 +37,21 @@ class Setup:
         with torch.device("meta"):  # only its contract is wanted
             encoder = config.encoder.build(Frontend.mel_bins)
         frontend = spec.frontend if spec else Frontend(encoder.takes)
-        spec = spec or ModelSpec(frontend, config.encoder, _head_specs(config, corpora))
+        spec = spec or ModelSpec(
+            frontend, config.encoder, head_specs(config, corpora, encoder.frame_seconds)
+        )
         heads = {head.name: head for head in spec.heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
         pools, unknown_rates = [], {}
         for corpus in trained:
             head = heads[config.head_of(corpus.name)]
-            tokens, unknowns = corpus.token_counts(head.text, Tokenizer(head.tokenizer))
-            unknown_rates[corpus.name] = float(unknowns.sum() / max(tokens.sum(), 1))
-            columns = Columns(corpus.seconds, tokens, perturbable=~corpus.has_features)
+            tokenizer = Tokenizer(head.tokenizer)
+            counts = corpus.token_counts(head.text, tokenizer)
+            unknown_rates[corpus.name] = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
+            gaps = any(s and s.separates_repeats(tokenizer.size) for s in (head.ctc, head.mmi))
+            min_frames = counts.tokens + counts.repeats if gaps else counts.tokens
+            columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
             pools.append(Pool.screen(corpus.name, columns, corpus.rows, limits))
         weights = [config.corpora[corpus.name].weight for corpus in trained]
         planner = Planner(pools, weights, config.mix, limits, config.seed)
@@ -79,43 +83,3 @@ def _training_corpora(config: Config) -> Iterator[tuple[str, Corpus]]:
             corpus = Corpus.open(name, source_list(settings.train), config.data)
             holds_out = settings.hold_out and not settings.valid
             yield name, corpus.hold_out(settings.hold_out or 0)[0] if holds_out else corpus
-
-
-def _head_specs(config: Config, corpora: Mapping[str, Corpus]) -> list[HeadSpec]:
-    return [
-        HeadSpec(
-            name,
-            head.text,
-            _tokenizer(config, name, corpora).model,
-            head.width or config.encoder.width,
-            head.context,
-        )
-        for name, head in config.head_configs().items()
-    ]
-
-
-def _tokenizer(config: Config, head_name: str, corpora: Mapping[str, Corpus]) -> Tokenizer:
-    """The head's file, else one trained on the text of all the heads that share it."""
-    heads = config.head_configs()
-    settings = heads[head_name].tokenizer
-    sharing = [h for h in heads if (heads[h].tokenizer.name or h) == (settings.name or head_name)]
-    if any(heads[h].tokenizer != heads[sharing[0]].tokenizer for h in sharing):
-        raise UserError(f"heads {' and '.join(sharing)} share a tokenizer but not its settings.")
-    if settings.file:
-        return Tokenizer.from_file(Path(settings.file).expanduser())
-    texts = [
-        (corpus, heads[config.head_of(name)].text)
-        for name, corpus in corpora.items()
-        if config.head_of(name) in sharing
-    ]
-
-    def train(folder: Path) -> None:
-        try:
-            trained = train_tokenizer((rules(t) for c, rules in texts for t in c.texts()), settings)
-        except UserError as error:
-            raise UserError(f"head {head_name}: {error}") from error
-        (folder / "tokenizer.model").write_bytes(trained.model)
-
-    key = [([i.folder.name for i in c.indexes], len(c.rows), rules) for c, rules in texts]
-    cache = Path(config.data.cache_dir).expanduser() / "tokenizers"
-    return Tokenizer.from_file(cached_folder(cache, (key, settings), train) / "tokenizer.model")

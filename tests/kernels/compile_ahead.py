@@ -12,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from mctrain import kernels
+from mctrain.graphs import build_trellis, ctc_topology
 from mctrain.kernels import gpu
 from mctrain.losses import rnnt_loss
 from tests.losses.problems import Problem
@@ -44,6 +45,15 @@ def main(capabilities):
             step = problem.step(variant=variant, delay_penalty=0.1)
             full = rnnt_loss(problem.logits(), *problem.transcripts, reduction="sum")
             (step.simple + step.pruned + full).backward()
+        trellis = build_trellis(ctc_topology("eesen", 5)).on(torch.device("meta"))
+        for dtype in (torch.float32, torch.float64):
+            scores, lengths = (
+                torch.empty(2, 9, 5, dtype=dtype).to("meta"),
+                torch.ones(2).long().to("meta"),
+            )
+            gpu.graph_viterbi(trellis, scores, lengths)
+            for with_occupancy in (False, True):
+                gpu.graph_sums(trellis, scores, lengths, with_occupancy)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,15 @@ def python(*arguments, interpret):
 
 
 def test_kernel_and_loss_tests_pass_in_the_interpreter():
-    report = python("pytest", "tests/kernels", "tests/losses", "-k", "interpreted", interpret=True)
+    report = python(
+        "pytest",
+        "tests/kernels",
+        "tests/losses",
+        "tests/graphs",
+        "-k",
+        "interpreted",
+        interpret=True,
+    )
     assert "passed" in report
     assert "skipped" not in report
 
@@ -30,5 +38,5 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90_and_none_waits_for_the_device
     sources = "".join(path.read_text() for path in (ROOT / "mctrain/kernels/gpu").glob("*.py"))
     launched = set(re.findall(r"(?:launch|_over_tiles)\(\s*(_\w+)", sources))
     compiled = python("tests.kernels.compile_ahead", "80", "90", interpret=False)
-    assert len(launched) == 9
+    assert len(launched) == 11
     assert set(compiled.splitlines()) == {f"{k} {sm} ELF" for k in launched for sm in (80, 90)}

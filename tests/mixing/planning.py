@@ -22,7 +22,7 @@ def make_planner(corpora, weights=None, speeds=(1.0,), seed=0, mix=None, **batch
     pools = []
     for name, seconds in zip("abcdefgh", corpora, strict=False):
         tokens = 1 + (seconds * durations(len(seconds), 0, 5)).astype(np.int32)
-        columns = Columns(seconds, tokens, np.ones(len(seconds), bool))
+        columns = Columns(seconds, tokens, tokens, np.ones(len(seconds), bool))
         pools.append(Pool.screen(name, columns, np.arange(len(seconds)), limits))
     return Planner(pools, weights or [None] * len(pools), MixConfig(**mix or {}), limits, seed)
 

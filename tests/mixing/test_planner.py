@@ -144,13 +144,13 @@ def test_cuts_are_filtered_at_their_worst_speed_and_counted_once():
     tokens = np.array([90, 100, 100, 9, 2000, 1, 9, 0], np.int32)
     perturbable = np.array([1, 1, 0, 1, 1, 1, 1, 1], bool)
     limits = Limits(BatchConfig(max_seconds=20), SPEEDS, encoder_frames)
-    pool = Pool.screen("a", Columns(seconds, tokens, perturbable), np.arange(8), limits)
+    pool = Pool.screen("a", Columns(seconds, tokens, tokens, perturbable), np.arange(8), limits)
     assert pool.rows.tolist() == [0, 2]
     assert pool.filtered == {
         "empty text": 1,
         "under batch.min_cut_seconds": 1,
         "over batch.max_cut_seconds": 1,
-        "more tokens than frames": 2,
+        "too few frames for its text": 2,
         "too large for a batch": 1,
     }
 

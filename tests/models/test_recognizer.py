@@ -49,7 +49,7 @@ def test_presets_have_their_stated_sizes(tiny, size, millions):
 
 
 def test_the_first_context_is_that_of_deployed_runtimes(model):
-    predictor = model.head("digits").predictor
+    predictor = model.head("digits").output().predictor
     assert predictor.contexts(torch.tensor([[5, 6]])).tolist() == [[[-1, 0], [0, 5], [5, 6]]]
     assert not torch.equal(predictor(torch.tensor([-1, 0])), predictor(torch.tensor([0, 0])))
 

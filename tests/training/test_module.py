@@ -11,7 +11,7 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.muon import MuonAdamW
-from mctrain.training.objective import LossConfig, weighted_sum
+from mctrain.training.objective import LossConfig, Term, weighted_sum
 from mctrain.training.optimizer import OptimConfig
 from mctrain.training.setup import Setup
 
@@ -35,17 +35,17 @@ def test_each_row_gets_its_own_heads_loss(tiny):
     places = [(0, 0), (1, 1), (0, 2), (1, 3)]
     expected = {"digits": 0, "commands": 0}
     for one in map(batch, places):
-        head = module.model.head(one.origins[0])
+        head = module.model.head(one.origins[0]).output()
         encoded, frames = module.model(one.inputs, one.input_lengths)
         predicted = head.predictor(head.predictor.contexts(one.targets))
         logits = head.join(
             head.encoder_projection(encoded)[:, : frames[0], None], predicted[:, None]
         )
-        expected[head.name] += rnnt_loss(
+        expected[one.origins[0]] += rnnt_loss(
             logits, one.targets.int(), frames.int(), one.target_lengths.int(), blank=0
         )
     losses = module.training_step(batch(*places))["losses"]
-    torch.testing.assert_close({part.corpus: part.terms["pruned"] for part in losses}, expected)
+    torch.testing.assert_close({part.corpus: part.terms[0].value for part in losses}, expected)
 
 
 @pytest.mark.parametrize(
@@ -74,17 +74,19 @@ def test_an_empty_transcript_has_the_loss_of_all_blanks(tiny):
     module, batch = build(tiny)
     one = batch((0, 0))
     one = replace(one, targets=one.targets[:, :0], target_lengths=torch.tensor([0]))
-    head = module.model.head("digits")
+    head = module.model.head("digits").output()
     encoded, frames = module.model(one.inputs, one.input_lengths)
     logits = head.join(
         head.encoder_projection(encoded[0, : frames[0]]), head.predictor(torch.tensor([-1, 0]))
     )
     [losses] = module.validation_step(one)["losses"]
-    torch.testing.assert_close(losses.terms["pruned"], -logits.log_softmax(-1)[:, 0].sum())
+    torch.testing.assert_close(losses.terms[0].value, -logits.log_softmax(-1)[:, 0].sum())
 
 
 def test_an_infinite_term_of_weight_zero_is_left_out():
-    assert weighted_sum([(0, torch.tensor(math.inf)), (2, torch.tensor(3.0))]) == 6
+    assert (
+        weighted_sum([Term("a", torch.tensor(math.inf), 0), Term("b", torch.tensor(3.0), 2)]) == 6
+    )
 
 
 def test_the_loss_warms_up():

@@ -14,6 +14,9 @@ from mctrain.kernels.cpu.launch import serial
 
 # The Taylor series of 2**x, highest power first. On [-1/2, 1/2] it is exact to float32.
 _EXP2_SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(7, -1, -1))
+# ln x = 2 atanh((x - 1) / (x + 1)). From the root of 1/2 to that of 2, this is exact to float32.
+_LOG_SERIES = tuple(np.float32(2 / n) for n in range(9, 0, -2))
+_ROOT_HALF_BITS = np.float32(0.5**0.5).view(np.int32)
 _LOG2_E = np.float32(math.log2(math.e))
 _LOWEST_POWER = np.float32(-63)
 
@@ -38,6 +41,26 @@ def _exp(x):
         return np.float32(0) if power < _LOWEST_POWER else series * scale
 
     return in_float32 if x == types.float32 else lambda x: math.exp(x)
+
+
+def log(x: Any) -> Any:
+    """Return ln x for x = 0 or a normal x, in the precision of x. For compiled code only."""
+    raise NotImplementedError
+
+
+@overload(log, jit_options={"fastmath": {"contract"}, "error_model": "numpy"})
+def _log(x):
+    def in_float32(x):
+        power = np.int32((np.float32(x).view(np.int32) - _ROOT_HALF_BITS) >> 23)
+        near_one = np.int32(np.float32(x).view(np.int32) - (power << 23)).view(np.float32)
+        ratio = (near_one - np.float32(1)) / (near_one + np.float32(1))
+        series = np.float32(0)
+        for coefficient in _LOG_SERIES:
+            series = series * ratio * ratio + coefficient
+        result = series * ratio + np.float32(power) / _LOG2_E
+        return result if x > 0 else x - np.float32(np.inf)
+
+    return in_float32 if x == types.float32 else lambda x: np.log(x)
 
 
 @serial

@@ -3,6 +3,7 @@
 None of them reads a value back to the host. Matrix products are left to cuBLAS.
 """
 
+from mctrain.kernels.gpu.graph import graph_sums, graph_viterbi
 from mctrain.kernels.gpu.joiner import joiner_hidden, joiner_hidden_backward
 from mctrain.kernels.gpu.log_matmul import log_matmul
 from mctrain.kernels.gpu.softmax import arc_scores, logit_gradients
@@ -20,6 +21,8 @@ __all__ = [
     "arc_scores",
     "best_windows",
     "forward_backward",
+    "graph_sums",
+    "graph_viterbi",
     "joiner_hidden",
     "joiner_hidden_backward",
     "log_matmul",

@@ -1,5 +1,6 @@
 """The kernels in plain PyTorch: slow, for any device, and the definition of the others."""
 
+from mctrain.kernels.reference.graph import graph_sums, graph_viterbi
 from mctrain.kernels.reference.joiner import (
     joiner_hidden,
     joiner_hidden_backward,
@@ -21,6 +22,8 @@ __all__ = [
     "arc_scores",
     "best_windows",
     "forward_backward",
+    "graph_sums",
+    "graph_viterbi",
     "joiner_hidden",
     "joiner_hidden_backward",
     "log_matmul",

@@ -1,4 +1,4 @@
-"""Checks on the losses' arguments. Each ValueError starts with the argument's name."""
+"""Checks on tensor arguments. Each ValueError starts with the argument's name."""
 
 import torch
 from torch import Tensor

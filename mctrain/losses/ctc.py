@@ -1,0 +1,112 @@
+"""CTC under any topology, and LF-MMI."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mctrain.graphs import Bigram, Graph, compose, ctc_topology, total_scores
+from mctrain.graphs.operations import MAX_ARCS, trim
+from mctrain.graphs.trellis import GraphTrellis, build_trellis
+from mctrain.losses.gradients import reduce
+from mctrain.tensor_checks import check_floats, check_integers, checked_lengths
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    topology: str | Graph = "standard",
+    reduction: str = "none",
+) -> Tensor:
+    """Return minus the log total of the transcripts' paths, from (B,T,V) and (B,U).
+
+    A transcript with no path has an infinite loss and no gradient. Where frames have several
+    readings the loss can go below zero, unless `total_scores` of the topology is added to it.
+    """
+    tokens, lengths = _transcripts(log_probs, targets, target_lengths)
+    if isinstance(topology, str):
+        # A named topology treats all tokens alike, so each row needs one over its own tokens only.
+        ranks, own_tokens = _renumber(tokens)
+        graph = compose(ctc_topology(topology, own_tokens.shape[1]), Graph.chains(ranks, lengths))
+        graph = _relabel(graph, own_tokens)
+    else:
+        graph = compose(topology, Graph.chains(tokens, lengths))
+    return reduce(-total_scores(graph, log_probs, frame_lengths), reduction)
+
+
+class Denominator:
+    """LF-MMI's denominator: a topology composed with a token bigram. Build it once."""
+
+    def __init__(self, topology: str | Graph, bigram: Bigram, max_arcs: int = MAX_ARCS) -> None:
+        self.topology, self.bigram = topology, bigram
+        if isinstance(topology, str):
+            topology = ctc_topology(topology, len(bigram.unigram), max_arcs)
+        self.trellis: GraphTrellis = build_trellis(
+            trim(compose(topology, bigram.graph(), max_arcs))
+        )
+
+
+def mmi_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    denominator: Denominator,
+    denominator_scale: float = 1.0,
+    reduction: str = "none",
+) -> Tensor:
+    """Return -(numerator - denominator_scale * denominator), from (B,T,V) and (B,U).
+
+    The numerator is the denominator restricted to the transcript. All its paths have the same
+    bigram score, so it is the CTC total plus that score. A scale of 0 gives CTC's gradient.
+    """
+    check_floats("log_probs", log_probs, "B,T,V", None, None, len(denominator.bigram.unigram))
+    if not 0 <= denominator_scale < np.inf:
+        raise ValueError(f"denominator_scale must be 0 or more; got {denominator_scale}")
+    losses = ctc_loss(log_probs, targets, frame_lengths, target_lengths, denominator.topology)
+    prior = denominator.bigram.log_probabilities(*_transcripts(log_probs, targets, target_lengths))
+    losses = losses - torch.from_numpy(prior).to(losses)
+    if denominator_scale:
+        total = total_scores(denominator.trellis, log_probs, frame_lengths)
+        losses = losses + denominator_scale * total.masked_fill(losses.isinf(), 0)
+    return reduce(losses, reduction)
+
+
+def _transcripts(
+    log_probs: Tensor, targets: Tensor, target_lengths: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """The checked tokens, with 0 in their padding, and their counts. Graphs are built on the host."""
+    check_floats("log_probs", log_probs, "B,T,V", None, None, None)
+    size, _, units = log_probs.shape
+    if not size:
+        raise ValueError("log_probs must have a row or more; got none")
+    check_integers("targets", targets, "B,U", size, None)
+    lengths = checked_lengths("target_lengths", target_lengths, size, 0, targets.shape[1]).numpy()
+    inside = np.arange(targets.shape[1]) < lengths[:, None]
+    tokens = targets.to("cpu", torch.int64).numpy() * inside
+    if len(faults := np.argwhere(inside & ((tokens < 1) | (tokens >= units)))):
+        b, u = faults[0]
+        raise ValueError(
+            f"targets[{b}, {u}] must lie between 1 and {units - 1}; got {tokens[b, u]}"
+        )
+    return tokens, lengths
+
+
+def _renumber(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number each row's distinct tokens from 1. Returns those numbers, and a table to undo it."""
+    rows = np.arange(len(tokens))[:, None]
+    keys = rows << 32 | np.pad(tokens, ((0, 0), (1, 0)))
+    ranks = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+    ranks = ranks[:, 1:] - ranks[:, :1]
+    # Sizes are powers of two, so that the few topologies needed stay cached.
+    own_tokens = np.zeros((len(tokens), 1 << int(ranks.max(initial=0)).bit_length()), np.int64)
+    own_tokens[rows, ranks] = tokens
+    return ranks, own_tokens
+
+
+def _relabel(graph: Graph, own_tokens: np.ndarray) -> Graph:
+    units = own_tokens[graph.owner(graph.source), graph.input.clip(min=0)]
+    return replace(graph, input=np.where(graph.input < 0, graph.input, units))

@@ -1,0 +1,64 @@
+"""A head's CTC or LF-MMI output: scores for each frame, and the graphs that give them meaning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from mctrain.graphs import TOPOLOGIES, Bigram, Graph, ctc_topology, read_graph
+from mctrain.graphs.trellis import GraphTrellis, build_trellis
+from mctrain.losses import Denominator, ctc_loss
+from mctrain.models.transducer import lean_to_blank
+
+_SAMPLE_UNITS = 3  # enough to show how a named topology behaves at any size
+
+
+@dataclass(frozen=True)
+class FrameOutputSpec:
+    topology: str  # a name, or a graph as text
+    bigram: bytes | None = None  # for LF-MMI
+
+    def build(self, encoder_width: int, vocabulary: int) -> "FrameOutput":
+        return FrameOutput(encoder_width, vocabulary, self)
+
+    @cached_property
+    def name_or_graph(self) -> str | Graph:
+        return self.topology if self.topology in TOPOLOGIES else read_graph(self.topology)
+
+    def graph(self, units: int) -> Graph:
+        topology = self.name_or_graph
+        return ctc_topology(topology, units) if isinstance(topology, str) else topology
+
+    def separates_repeats(self, vocabulary: int) -> bool:
+        """Whether a token that follows itself needs a frame in between."""
+        twice, lengths = torch.full((1, 2), vocabulary - 1), torch.tensor([2])
+        scores = torch.zeros(1, 2, vocabulary)
+        return bool(ctc_loss(scores, twice, lengths, lengths, self.name_or_graph).isinf())
+
+
+class FrameOutput(nn.Module):
+    def __init__(self, encoder_width: int, vocabulary: int, spec: FrameOutputSpec) -> None:
+        super().__init__()
+        self.spec, self.topology = spec, spec.name_or_graph
+        self.logits = nn.Linear(encoder_width, vocabulary)
+        lean_to_blank(self.logits)
+
+    def forward(self, encoded: Tensor) -> Tensor:
+        """(B, T, D) -> (B, T, V) log-probabilities, in float32."""
+        return self.logits(encoded).log_softmax(dim=-1, dtype=torch.float32)
+
+    @cached_property
+    def topology_trellis(self) -> GraphTrellis:
+        return build_trellis(self.spec.graph(self.logits.out_features))
+
+    @cached_property
+    def is_normalized(self) -> bool:
+        """Whether the topology's own total is sure to be at most 1."""
+        graph = self.spec.graph(_SAMPLE_UNITS)
+        return graph.is_deterministic and (graph.score <= 0).all() and (graph.final <= 0).all()
+
+    @cached_property
+    def denominator(self) -> Denominator | None:
+        bigram = self.spec.bigram
+        return Denominator(self.topology, Bigram.from_bytes(bigram)) if bigram else None

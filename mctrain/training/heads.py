@@ -1,0 +1,160 @@
+"""Makes each head's spec from its settings and its training text: tokenizer, topology, bigram."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mctrain.data.corpus import Corpus
+from mctrain.errors import UserError, suggest
+from mctrain.files import cached_folder
+from mctrain.graphs import (
+    TOPOLOGIES,
+    Bigram,
+    GraphTooLarge,
+    build_trellis,
+    read_graph,
+    to_k2_text,
+    trim,
+)
+from mctrain.losses import Denominator
+from mctrain.models.frame_output import FrameOutputSpec
+from mctrain.models.head import HeadSpec
+from mctrain.models.transducer import TransducerSpec
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import Tokenizer, train_tokenizer
+from mctrain.training.config import Config
+
+_BYTES_PER_ARC = 200  # at the peak of building a graph
+_BYTES_PER_CELL = 4  # for each node in each frame of a batch
+_MAX_TOPOLOGY_BYTES = 2**27
+
+
+def head_specs(
+    config: Config, corpora: Mapping[str, Corpus], frame_seconds: float
+) -> list[HeadSpec]:
+    specs = []
+    for name in config.head_configs():
+        try:
+            specs.append(_head_spec(config, name, corpora, frame_seconds))
+        except UserError as error:
+            raise UserError(f"head {name}: {error}") from error
+    return specs
+
+
+@dataclass(frozen=True)
+class _Text:
+    """The normalised training text of some heads."""
+
+    config: Config
+    heads: Sequence[str]
+    corpora: Mapping[str, Corpus]
+
+    def __iter__(self) -> Iterator[str]:
+        return (rules(text) for corpus, rules in self._parts() for text in corpus.texts())
+
+    def cached(self, kind: str, settings: object, make: Callable[[], bytes]) -> bytes:
+        """What `make` gives, which depends on this text and on `settings` alone."""
+        text = [([i.folder.name for i in c.indexes], len(c.rows), r) for c, r in self._parts()]
+        cache = Path(self.config.data.cache_dir).expanduser() / f"{kind}s"
+        folder = cached_folder(
+            cache, (text, settings), lambda new: (new / kind).write_bytes(make())
+        )
+        return (folder / kind).read_bytes()
+
+    def _parts(self) -> list[tuple[Corpus, TextRules]]:
+        settings, head_of = self.config.head_configs(), self.config.head_of
+        corpora = (c for c in self.corpora.values() if head_of(c.name) in self.heads)
+        return [(corpus, settings[head_of(corpus.name)].text) for corpus in corpora]
+
+
+def _head_spec(
+    config: Config, name: str, corpora: Mapping[str, Corpus], frame_seconds: float
+) -> HeadSpec:
+    head = config.head_configs()[name]
+    tokenizer = _tokenizer(config, name, corpora)
+    spec = HeadSpec(name, head.text, tokenizer.model)
+    if head.transducer.weight:
+        width = head.transducer.width or config.encoder.width
+        spec = replace(spec, transducer=TransducerSpec(width, head.transducer.context))
+    if head.ctc.weight:
+        spec = replace(spec, ctc=FrameOutputSpec(_topology("ctc", head.ctc.topology, tokenizer)))
+    if head.mmi.weight:
+        topology, text = (
+            _topology("mmi", head.mmi.topology, tokenizer),
+            _Text(config, [name], corpora),
+        )
+
+        def estimate() -> bytes:
+            tokens = map(tokenizer.encode, text)
+            return Bigram.estimate(tokens, tokenizer.size, head.mmi.min_count).to_bytes()
+
+        mmi = FrameOutputSpec(
+            topology, text.cached("bigram", (tokenizer.model, head.mmi.min_count), estimate)
+        )
+        _check_fits(mmi, head.mmi.max_gigabytes, config.batch.max_seconds / frame_seconds)
+        spec = replace(spec, mmi=mmi)
+    return spec
+
+
+def _tokenizer(config: Config, head_name: str, corpora: Mapping[str, Corpus]) -> Tokenizer:
+    """The head's file, else one trained on the text of all the heads that share it."""
+    heads = config.head_configs()
+    settings = heads[head_name].tokenizer
+    sharing = [h for h in heads if (heads[h].tokenizer.name or h) == (settings.name or head_name)]
+    if any(heads[h].tokenizer != heads[sharing[0]].tokenizer for h in sharing):
+        raise UserError(f"heads {' and '.join(sharing)} share a tokenizer but not its settings.")
+    if settings.file:
+        return Tokenizer.from_file(Path(settings.file).expanduser())
+    text = _Text(config, sharing, corpora)
+    return Tokenizer(
+        text.cached("tokenizer", settings, lambda: train_tokenizer(text, settings).model)
+    )
+
+
+def _topology(output: str, setting: str, tokenizer: Tokenizer) -> str:
+    """A name as it is, or the graph in the file that the setting names."""
+    if setting in TOPOLOGIES:
+        return setting
+    path = Path(setting).expanduser()
+    if not path.is_file():
+        advice = suggest(setting, TOPOLOGIES)
+        raise UserError(f"{output}.topology {setting} is neither a name nor a file. {advice}")
+    if path.stat().st_size > _MAX_TOPOLOGY_BYTES:
+        raise UserError(f"{path} is over {_MAX_TOPOLOGY_BYTES >> 20} MB. Use a linear topology.")
+    try:
+        graph = trim(read_graph(path.read_text(encoding="utf-8-sig")))
+        build_trellis(graph)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}.") from error
+    tokens = np.unique(graph.output[graph.output > 0])
+    if (
+        not np.array_equal(tokens, np.arange(1, tokenizer.size))
+        or graph.input.max() >= tokenizer.size
+    ):
+        raise UserError(
+            f"{path} must read units 0 to {tokenizer.size - 1} at most, and write each token from "
+            f"1 to {tokenizer.size - 1}, since the tokenizer has {tokenizer.size} pieces. Its paths "
+            f"read up to unit {graph.input.max(initial=0)} and write {len(tokens)} tokens."
+        )
+    return to_k2_text(graph)
+
+
+def _check_fits(spec: FrameOutputSpec, gigabytes: float, batch_frames: float) -> None:
+    """Building stops as soon as the arcs alone pass the limit."""
+    try:
+        max_arcs = int(1e9 * gigabytes / _BYTES_PER_ARC)
+        trellis = Denominator(
+            spec.name_or_graph, Bigram.from_bytes(spec.bigram or b""), max_arcs
+        ).trellis
+        needed = (
+            trellis.graph.arcs * _BYTES_PER_ARC + trellis.nodes * batch_frames * _BYTES_PER_CELL
+        ) / 1e9
+        if needed > gigabytes:
+            raise GraphTooLarge(f"with a full batch it needs {needed:.3g} GB")
+    except GraphTooLarge as error:
+        raise UserError(
+            f"the LF-MMI denominator does not fit in mmi.max_gigabytes={gigabytes:g}: {error}. Use "
+            "a linear mmi.topology such as compact, raise mmi.min_count, or raise the limit."
+        ) from error
