@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 bench:
 	set -e; for topic in $(TOPICS); do $(READY_PYTHON) -m benchmarks.$$topic; echo; done

@@ -8,20 +8,23 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.harness.meters import default_device, describe, peak_megabytes, seconds
+from benchmarks.harness.meters import (
+    default_device,
+    describe,
+    in_new_process,
+    peak_megabytes,
+    seconds,
+)
 from benchmarks.harness.workloads import read_shapes
 from mctrain.graphs import (
     EPSILON,
@@ -72,12 +75,6 @@ def time_and_memory(work: Callable[[], object]) -> tuple[float, float]:
     step(ctc_loss, *batch([[1, 2]], 3, np.array([[4, 2]])))  # loads the kernels
     megabytes = peak_megabytes(work, DEVICE)
     return median(seconds(work, DEVICE) for _ in range(3)), megabytes
-
-
-def in_new_process(work: Callable[..., Any], *arguments: object) -> Any:
-    """Memory that an earlier measurement freed would hide this one's."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 def sizes() -> None:

@@ -4,13 +4,9 @@ python -m benchmarks.loss [WORKLOAD ...]; docs/loss-speed.md has the method.
 """
 
 import argparse
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from multiprocessing import get_context
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +14,13 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.harness.baselines import Floor, torchaudio_loss, torchaudio_sample
-from benchmarks.harness.meters import default_device, describe, peak_megabytes, seconds
+from benchmarks.harness.meters import (
+    default_device,
+    describe,
+    in_new_process,
+    peak_megabytes,
+    seconds,
+)
 from benchmarks.harness.workloads import (
     Head,
     Inputs,
@@ -111,14 +113,9 @@ def against_torchaudio(workload: Workload) -> list[str]:
     batch = workload.batches[0]
     sample = torchaudio_sample(batch, workload.vocabulary, default_device())
     twice = replace(workload, batches=[sample, sample])
-    theirs, ours = (in_fresh_process(best_of_passes, twice, unpruned) for unpruned in (True, False))
+    theirs, ours = (in_new_process(best_of_passes, twice, unpruned) for unpruned in (True, False))
     pairs = [f"{their:,.0f} / {our:,.0f}" for their, our in zip(theirs, ours, strict=True)]
     return [f"{len(sample)} of {len(batch)}", *pairs]
-
-
-def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
@@ -133,8 +130,8 @@ def main() -> None:
     print("| " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * (len(COLUMNS) - 1))
     for name in names:
         workload = known[name]
-        fitted = in_fresh_process(fit_head, workload) if workload.fitting_steps else None
-        row = [*in_fresh_process(against_floors, workload, fitted), *against_torchaudio(workload)]
+        fitted = in_new_process(fit_head, workload) if workload.fitting_steps else None
+        row = [*in_new_process(against_floors, workload, fitted), *against_torchaudio(workload)]
         print("| " + " | ".join([name, *row]) + " |", flush=True)
 
 

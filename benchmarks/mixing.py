@@ -8,7 +8,6 @@ import multiprocessing
 import re
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -21,7 +20,7 @@ import torch
 from lhotse import CutSet
 from lhotse.dataset import DynamicBucketingSampler, RoundRobinSampler, ZipSampler
 
-from benchmarks.harness.meters import peak_megabytes, seconds
+from benchmarks.harness.meters import in_new_process, peak_megabytes, seconds
 from mctrain.cli.compose import compose_config
 from mctrain.data.readers.entry import describe_recording, segment_entry
 from mctrain.data.samplers import PlanSampler
@@ -136,7 +135,8 @@ def time_and_memory(label: str, cuts: int, work: Callable[[], object]) -> None:
     elapsed = []
     megabytes = peak_megabytes(lambda: elapsed.append(seconds(work, CPU)), CPU)
     print(
-        f"{label} {cuts:,} cuts: {elapsed[0]:.2f} s, {cuts / elapsed[0]:,.0f} cuts/s, {megabytes:,.0f} MB."
+        f"{label} {cuts:,} cuts: {elapsed[0]:.2f} s, {cuts / elapsed[0]:,.0f} cuts/s, "
+        f"{megabytes:,.0f} MB."
     )
 
 
@@ -173,14 +173,7 @@ def measure_worker(folder: Path) -> None:
                 f"/proc/{multiprocessing.active_children()[0].pid}/smaps_rollup"
             ).read_text()
             sizes.append(int(re.findall(r"Private_Dirty:\s*(\d+)", usage)[0]) / 1000)
-    print(
-        f"A loader worker's own memory: {sizes[0]:.0f} MB after 20 batches, {sizes[1]:.0f} MB after 200."
-    )
-
-
-def in_new_process(work: Callable[..., None], *arguments: object) -> None:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(work, *arguments).result()
+    print(f"A worker's own memory after 20 and 200 batches: {sizes[0]:.0f}, {sizes[1]:.0f} MB.")
 
 
 def main() -> None:

@@ -3,7 +3,10 @@
 import re
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -39,6 +42,12 @@ def peak_megabytes(work: Callable[[], object], device: torch.device) -> float:
     before = _peak_resident_bytes()
     work()
     return (_peak_resident_bytes() - before) / 1e6
+
+
+def in_new_process(work: Callable[..., Any], *arguments: object) -> Any:
+    """Memory that an earlier measurement freed would hide this one's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def _peak_resident_bytes() -> int:

@@ -34,7 +34,7 @@ class Graph:
         self._settle("input", np.int32, EPSILON, 2**31 - 1)
         self._settle("output", np.int32, 0, 2**31 - 1)
         for name in ("score", "final"):
-            self._settle(name, np.float64, -np.inf, np.finfo(np.float32).max)
+            self._settle(name, np.float64, -np.inf, 1e30)
         columns = (self.source, self.destination, self.input, self.output, self.score)
         if len(set(map(len, columns))) > 1:
             raise ValueError(f"arcs need one of each field; got {list(map(len, columns))}")
@@ -97,7 +97,7 @@ class Graph:
 
     @cached_property
     def idle_loops(self) -> np.ndarray:
-        """Which arcs are epsilon self-loops of score 0 with no output. Every operation drops them."""
+        """Which arcs are epsilon self-loops of score 0 with no output. Operations drop them."""
         loops = (self.input == EPSILON) & (self.source == self.destination)
         return loops & (self.output == 0) & (self.score == 0)
 

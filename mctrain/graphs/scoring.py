@@ -61,7 +61,7 @@ def best_paths(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tenso
         inputs, outputs = trellis.graph.input[arcs], trellis.graph.output[arcs]
         reads = inputs != EPSILON
         found = inputs[reads], outputs[outputs > 0], (np.cumsum(reads) - reads)[outputs > 0]
-        paths.append(Path(total, *(tuple(values.tolist()) for values in found)))  # type: ignore[arg-type]
+        paths.append(Path(total, *(tuple(values.tolist()) for values in found)))
     return paths
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from mctrain.graphs.graph import EPSILON, Graph
 from mctrain.graphs.operations import adjacency, order_epsilons
@@ -54,7 +55,7 @@ def build_trellis(graph: Graph) -> GraphTrellis:
     feeders, finals = np.flatnonzero(owns_node[fed]), np.flatnonzero(graph.final > -np.inf)
 
     source = node_of_state[graph.source]
-    groups = [  # from, to, weight, arc
+    groups: list[tuple[ArrayLike, ...]] = [  # from, to, weight, arc
         (source[reading], len(graph.starts) + reader_of_arc, graph.score[reading], reading),
         (feeders, node_of_state[fed[feeders]], 0.0, -1),
         (source[silent], node_of_state[graph.destination[silent]], graph.score[silent], silent),

@@ -44,7 +44,8 @@ def evaluate(
     decoded: list[Decoded] = []
     for request in with_progress(EvaluationSampler([corpus], BATCH_SECONDS), corpus.name):
         batch = loader[request].to(model.input_mean.device)
-        hypotheses = search(head, *model(batch.inputs, batch.input_lengths), output)
+        encoded, frame_lengths = model(batch.inputs, batch.input_lengths)
+        hypotheses = search(head, encoded, frame_lengths, output)
         decoded += map(Decoded, batch.ids, batch.texts, map(str, hypotheses))
     unscored = corpus.unscored_words
     score = sum((Score.of(d.reference, d.hypothesis, unscored) for d in decoded), Score())

@@ -48,7 +48,8 @@ class Model:
         network = self.network
         chosen = network.head(head)
         inputs = network.frontend(*_read_audio(Path(audio))).to(network.input_mean.device)
-        return search(chosen, *network(inputs[None], torch.tensor([len(inputs)])), output)[0]
+        encoded, frame_lengths = network(inputs[None], torch.tensor([len(inputs)]))
+        return search(chosen, encoded, frame_lengths, output)[0]
 
     def evaluate(
         self, sets: Mapping[str, EvaluationSet], data: DataConfig, output: str | None = None

@@ -19,8 +19,8 @@ class Trellis(NamedTuple):
 
     A graph's nodes come in levels. With value(t, n) the sum over paths that have read t frames:
 
-        level 0:  value(t, n) = sum over edges m -> n of value(t-1, m) * weight * score(t-1, unit[n])
-        later:    value(t, n) = sum over edges m -> n of value(t, m) * weight
+        level 0:  value(t, n) = score(t-1, unit[n]) * sum over m -> n of value(t-1, m) * weight
+        later:    value(t, n) = sum over m -> n of value(t, m) * weight
 
     where m is of a lower level in the second line. The first node is the start: it has no incoming
     edge, and value(0, start) = 1. The last level is a single node, the end. All is in logs.
@@ -36,5 +36,5 @@ class Trellis(NamedTuple):
         def move(values: Tensor) -> Tensor:
             return values.to(device, non_blocking=True)
 
-        edges = (Edges(*map(move, edges)) for edges in (self.incoming, self.outgoing))
-        return type(self)(move(self.levels), move(self.unit), *edges, self.width)  # type: ignore[call-arg]
+        incoming, outgoing = (Edges(*map(move, e)) for e in (self.incoming, self.outgoing))
+        return type(self)(move(self.levels), move(self.unit), incoming, outgoing, self.width)

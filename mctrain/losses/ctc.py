@@ -78,7 +78,7 @@ def mmi_loss(
 def _transcripts(
     log_probs: Tensor, targets: Tensor, target_lengths: Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The checked tokens, with 0 in their padding, and their counts. Graphs are built on the host."""
+    """The checked tokens, padded with 0, and their counts: on the host, where graphs are built."""
     check_floats("log_probs", log_probs, "B,T,V", None, None, None)
     size, _, units = log_probs.shape
     if not size:

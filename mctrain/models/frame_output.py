@@ -56,7 +56,7 @@ class FrameOutput(nn.Module):
     def is_normalized(self) -> bool:
         """Whether the topology's own total is sure to be at most 1."""
         graph = self.spec.graph(_SAMPLE_UNITS)
-        return graph.is_deterministic and (graph.score <= 0).all() and (graph.final <= 0).all()
+        return graph.is_deterministic and bool(max(graph.score.max(), graph.final.max()) <= 0)
 
     @cached_property
     def denominator(self) -> Denominator | None:

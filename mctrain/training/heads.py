@@ -134,9 +134,9 @@ def _topology(output: str, setting: str, tokenizer: Tokenizer) -> str:
         or graph.input.max() >= tokenizer.size
     ):
         raise UserError(
-            f"{path} must read units 0 to {tokenizer.size - 1} at most, and write each token from "
-            f"1 to {tokenizer.size - 1}, since the tokenizer has {tokenizer.size} pieces. Its paths "
-            f"read up to unit {graph.input.max(initial=0)} and write {len(tokens)} tokens."
+            f"{path} must write each token from 1 to {tokenizer.size - 1}, and read no higher "
+            f"unit, since the tokenizer has {tokenizer.size} pieces. Its paths write "
+            f"{len(tokens)} tokens, and read units up to {graph.input.max(initial=0)}."
         )
     return to_k2_text(graph)
 

@@ -1,5 +1,6 @@
 """Logs each corpus's loss, WER and share of the mix."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -30,6 +31,9 @@ class Metrics(pl.Callback):
         self.valid = Tally(list(self.unscored_words), [*losses, "errors", "words"])
         self.latest: dict[str, float] = {}
         self.validated_step: int | None = None
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        self._logged_at = time.monotonic(), trainer.global_step
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int
@@ -77,10 +81,13 @@ class Metrics(pl.Callback):
         totals: Counter[str] = Counter()
         for amounts in sums.values():
             totals.update(amounts)
+        now, (since, first_step) = time.monotonic(), self._logged_at
+        self._logged_at = now, trainer.global_step
         if totals["cuts"]:
             shares = {f"mix/share/{c}": s[self.unit] / totals[self.unit] for c, s in sums.items()}
             figures = {
                 "mix/padding": 1 - totals["input"] / totals["padded"],
+                "train/step_seconds": (now - since) / max(1, trainer.global_step - first_step),
                 "train/epoch": self.schedule.epoch,
                 "train/learning_rate": self.schedule.learning_rate,
             }

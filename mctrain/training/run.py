@@ -11,6 +11,7 @@ from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
 from mctrain.inference.evaluation import Evaluation, evaluate, write_results
 from mctrain.models.checkpoint import FINAL_MODEL, read_checkpoint, unpack, write_checkpoint
+from mctrain.models.frame_output import FrameOutput
 from mctrain.models.recognizer import Recognizer
 from mctrain.terminal import say
 from mctrain.training.checkpoints import LAST, Checkpoints
@@ -45,7 +46,7 @@ def train(config: Config) -> Outcome | None:
     module = MultiCorpusModule(model, config)
     with claim_folder(config) if trainer.is_global_zero else nullcontext():
         if trainer.is_global_zero:
-            _introduce(model, data.prepared, folder, resuming=bool(last))
+            _introduce(model, data.prepared, config, resuming=bool(last))
         metrics = _fit(trainer, module, data, last)
         if not trainer.is_global_zero:
             return None
@@ -93,7 +94,7 @@ def _fit(
     return metrics
 
 
-def _introduce(model: Recognizer, setup: Setup, folder: Path, resuming: bool) -> None:
+def _introduce(model: Recognizer, setup: Setup, config: Config, resuming: bool) -> None:
     shares = setup.planner.quotas.shares(0)
     for pool, share in zip(setup.planner.pools, shares, strict=True):
         filtered = "".join(f"; {n:,} left out: {reason}" for reason, n in pool.filtered.items())
@@ -101,8 +102,10 @@ def _introduce(model: Recognizer, setup: Setup, folder: Path, resuming: bool) ->
             f"{pool.name}: {len(pool.rows):,} cuts, {pool.seconds / 3600:,.2f} hours, {share:.0%} "
             f"of the mix, {setup.unknown_rates[pool.name]:.1%} unknown tokens{filtered}"
         )
-    for head in (model.head(spec.name) for spec in model.spec.heads if spec.mmi):
-        graph = head.output("mmi").denominator.trellis.graph  # type: ignore[union-attr]
-        say(f"{head.name}: the LF-MMI denominator has {graph.states:,} states, {graph.arcs:,} arcs")
+    for head in config.head_configs():
+        for output in model.head(head).outputs.values():
+            if isinstance(output, FrameOutput) and output.denominator:
+                graph = output.denominator.trellis.graph
+                say(f"{head}: the denominator has {graph.states:,} states, {graph.arcs:,} arcs")
     millions = sum(weights.numel() for weights in model.parameters()) / 1e6
-    say(f"{'Resuming' if resuming else 'Training'} {millions:.1f} M parameters in {folder}")
+    say(f"{'Resuming' if resuming else 'Training'} {millions:.1f} M parameters in {config.run_dir}")
