@@ -1,0 +1,38 @@
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from mctrain.cli.compose import compose_config
+
+ROOT = Path(__file__).parents[1]
+
+
+def leaves(section, prefix=""):
+    for name, value in vars(section).items():
+        if name == "corpora":
+            yield from leaves(value["NAME"], "corpora.NAME.")
+        elif dataclasses.is_dataclass(value):
+            yield from leaves(value, f"{prefix}{name}.")
+        elif name != "heads":
+            yield prefix + name, value
+
+
+def test_the_config_page_has_every_setting_and_its_default():
+    page = (ROOT / "docs/config.md").read_text()
+    rows = dict(re.findall(r"^\| `([\w.]+)` \|([^|]*)\|", page, re.MULTILINE))
+    settings = dict(leaves(compose_config(["corpora.NAME.train=x"])))
+    assert rows.keys() == settings.keys()
+    for name, cell in rows.items():
+        if name != "run_dir" and (literal := re.fullmatch(r" `([^`]*)` ", cell)):
+            assert yaml.safe_load(literal[1]) == settings[name], name
+
+
+@pytest.mark.parametrize(("page", "result"), [("loss.md", "pruned"), ("ctc-and-mmi.md", "mmi")])
+def test_the_python_examples_run(page, result):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        exec(code, names)
+    assert names[result].isfinite().all()
