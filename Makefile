@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # `bench` and `test-gpu` install nothing, so that they run on a GPU machine with no network.
 READY_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
-TOPICS ?= $(sort $(basename $(notdir $(wildcard benchmarks/*.py))))
+# The first two need neither lhotse, Hydra nor sentencepiece.
+TOPICS ?= loss training_step graphs mixing
 K2_PYTHON ?= python3.9
 
 .PHONY: demo test lint bench test-gpu test-k2

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from benchmarks.harness.meters import default_device, describe, peak_megabytes, seconds
 from benchmarks.harness.workloads import HIDDEN, Head, Inputs, describe_shapes, read_shapes
-from mctrain.features.frontend import FRAMES_PER_SECOND
+from mctrain.features import FRAMES_PER_SECOND
 from mctrain.models.conformer import ConformerConfig
 from mctrain.models.transducer import Predictor
 

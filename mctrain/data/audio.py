@@ -12,7 +12,8 @@ from torch import Tensor
 from mctrain.data.index import Index
 from mctrain.data.readers.shar import fetch_data
 from mctrain.errors import UserError
-from mctrain.features.frontend import FRAMES_PER_SECOND, Frontend
+from mctrain.features import FRAMES_PER_SECOND
+from mctrain.features.frontend import Frontend
 
 _FBANK_TYPES = ("kaldi-fbank", "fbank")  # lhotse's names for its own and for torchaudio's
 _PROBED_CUTS = 20

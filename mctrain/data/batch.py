@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from mctrain.data.audio import Utterance
+from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.augment import AugmentConfig, mask_features
-from mctrain.features.frontend import FRAMES_PER_SECOND, Frontend
+from mctrain.features.frontend import Frontend
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 

@@ -1,1 +1,3 @@
 """From audio to what an encoder takes."""
+
+FRAMES_PER_SECOND = 100  # of fbank features

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from mctrain.errors import require
-from mctrain.features.frontend import FRAMES_PER_SECOND
+from mctrain.features import FRAMES_PER_SECOND
 
 
 @dataclass(frozen=True)

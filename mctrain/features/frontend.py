@@ -10,7 +10,8 @@ import torch
 from lhotse import Fbank, FbankConfig
 from torch import Tensor
 
-FRAMES_PER_SECOND = 100
+from mctrain.features import FRAMES_PER_SECOND
+
 _MIN_SAMPLES_FOR_A_WINDOW = 400
 
 

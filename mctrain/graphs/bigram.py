@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -27,10 +27,13 @@ class Bigram:
     unigram: np.ndarray  # (V,)
 
     @classmethod
-    def estimate(cls, texts: Iterable[Sequence[int]], vocabulary: int, min_count: int) -> Self:
+    def estimate(cls, texts: Iterable[Iterable[int]], vocabulary: int, min_count: int) -> Self:
         """Absolute discounting over an add-one unigram, so that no transcript is impossible."""
         seen: Counter[tuple[int, int]] = Counter()
-        for tokens in texts:
+        for text in texts:
+            tokens = list(map(int, text))
+            if tokens and not 0 < min(tokens) <= max(tokens) < vocabulary:
+                raise ValueError(f"texts must hold ids from 1 to {vocabulary - 1}; got {tokens}")
             seen.update(pairwise((0, *tokens, 0)))
         rows = sorted((*pair, count) for pair, count in seen.items())
         history, token, count = np.array(rows, np.int64).reshape(-1, 3).T

@@ -61,6 +61,8 @@ def order_epsilons(graph: Graph) -> tuple[Graph, np.ndarray]:
     """
     graph = graph.with_arcs(~graph.idle_loops) if graph.idle_loops.any() else graph
     epsilon = graph.input == EPSILON
+    if not epsilon.any():
+        return graph, np.zeros(graph.states, np.int64)
     source, destination = graph.source[epsilon], graph.destination[epsilon]
     depth = depths(*adjacency(source, destination, graph.states))
     if (depth < 0).any():

@@ -40,7 +40,9 @@ def total_scores(
     if semiring == "max":
         return _best_totals(trellis, scores, lengths)
     wanted = torch.is_grad_enabled() and scores.requires_grad
-    return _LogTotals.apply(scores, lengths.to(scores.device), trellis.on(scores.device), wanted)
+    return _LogTotals.apply(
+        scores, lengths.to(scores.device, non_blocking=True), trellis.on(scores.device), wanted
+    )
 
 
 def best_paths(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tensor) -> list[Path]:
@@ -52,7 +54,9 @@ def best_paths(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tenso
     trellis, scores, lengths = _checked(graph, scores, frame_lengths)
     on_device = trellis.on(scores.device)
     viterbi = kernels.kernels_for(scores.device).graph_viterbi
-    totals, choices = viterbi(on_device, scores.detach(), lengths.to(scores.device))
+    totals, choices = viterbi(
+        on_device, scores.detach(), lengths.to(scores.device, non_blocking=True)
+    )
     edges = _trace_back(on_device, choices, lengths, totals.isfinite())
     paths = []
     for total, taken in zip(totals.tolist(), edges, strict=True):

@@ -9,6 +9,7 @@ Output 0 is epsilon in both. Only OpenFst's inputs are shifted up by one, and no
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,71 +17,72 @@ import numpy as np
 from mctrain.graphs.graph import EPSILON, Graph
 from mctrain.graphs.operations import order_epsilons
 
-MAX_STATES = 50_000_000
 _K2_FINAL = -1
+_SPARE_STATES = 1_000_000  # how far state numbers may run past what the lines can use
 
 Arc = tuple[int, int, int, int, float]
 
 
-def read_graph(text: str) -> Graph:
-    """Read k2's form if an arc is labelled -1, and else OpenFst's. The first state is the start.
+def read_graph(text: str, acceptor: bool = False) -> Graph:
+    """Read k2's form if an arc is labelled -1, and else OpenFst's.
 
-    In an acceptor, which has no column of outputs, each unit is its own output.
+    The start is state 0 in k2's, and the first line's in OpenFst's. An `acceptor` has no column of
+    outputs: each unit is its own.
     """
     lines = [(n, line.partition("#")[0].split()) for n, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, fields) for number, fields in lines if fields]
-    arc_lines = [fields for _, fields in lines if len(fields) > 2]
-    if not lines:
+    if not (lines := [(number, fields) for number, fields in lines if fields]):
         raise ValueError("the graph is empty")
-    k2_finals = [fields for fields in arc_lines if fields[2] == str(_K2_FINAL)]
-    if k2_finals:
-        has_outputs = k2_finals[0][3:4] == [str(_K2_FINAL)]
-    else:
-        has_outputs = all(fields[3:] and fields[3].isdecimal() for fields in arc_lines)
-    arcs: list[Arc] = []
-    finals: list[tuple[int, float]] = []
+    is_k2 = any(fields[2:3] == [str(_K2_FINAL)] for _, fields in lines)
+    reader = _Reader(is_k2, acceptor, max_state=2 * len(lines) + _SPARE_STATES)
     for number, fields in lines:
         try:
-            _read_line(fields, bool(k2_finals), has_outputs, arcs, finals)
+            reader.read(fields)
         except ValueError as error:
             raise ValueError(f"line {number} ({' '.join(fields)[:60]}): {error}") from error
-    if not finals:
-        raise ValueError("the graph has no final state")
-    start = int(lines[0][1][0])
-    final = np.full(1 + max([start, *dict(finals), *(max(arc[:2]) for arc in arcs)]), -np.inf)
-    for state, score in finals:
-        final[state] = np.logaddexp(final[state], score)
-    source, destination, inputs, outputs, scores = np.array(arcs).reshape(-1, 5).T
-    graph = Graph(source, destination, inputs, outputs, scores, final, np.array([start]))
-    return order_epsilons(graph)[0]
+    return order_epsilons(reader.graph(start=0 if is_k2 else int(lines[0][1][0])))[0]
 
 
-def _read_line(
-    fields: list[str],
-    is_k2: bool,
-    has_outputs: bool,
-    arcs: list[Arc],
-    finals: list[tuple[int, float]],
-) -> None:
-    labels = 1 if len(fields) < 3 else 3 + has_outputs
-    if not labels <= len(fields) <= labels + 1:
-        raise ValueError(f"expected {labels} whole numbers, and perhaps a weight")
-    state, *rest = map(int, fields[:labels])
-    score = float(fields[labels]) * (1 if is_k2 else -1) if len(fields) > labels else 0.0
-    if not all(0 <= s < MAX_STATES for s in (state, *rest[:1])):
-        raise ValueError(f"states are numbered from 0 to {MAX_STATES - 1:,}")
-    if not score < 1e30:
-        raise ValueError("the weight is not a usable number")
-    if not rest:
-        finals += [] if is_k2 else [(state, score)]
-    elif is_k2 and rest[1] == _K2_FINAL:
-        finals.append((state, score))
-    else:
-        unit = rest[1] if is_k2 else rest[1] - 1 if rest[1] else EPSILON
-        output = rest[2] if has_outputs else max(unit, 0)
-        if not (EPSILON if is_k2 else 0) <= rest[1] < 2**31 or not 0 <= output < 2**31:
+@dataclass
+class _Reader:
+    is_k2: bool
+    acceptor: bool
+    max_state: int
+    arcs: list[Arc] = field(default_factory=list)
+    finals: dict[int, float] = field(default_factory=dict)
+
+    def read(self, fields: list[str]) -> None:
+        count = 1 if len(fields) < 3 else 3 if self.acceptor else 4
+        if len(fields) not in (count, count + 1):
+            labels = "unit" if self.acceptor else "input output"
+            raise ValueError(f"an arc is `source destination {labels}`, and perhaps a weight")
+        numbers = list(map(int, fields[:count]))
+        score = float(fields[count]) * (1 if self.is_k2 else -1) if fields[count:] else 0.0
+        if not all(0 <= state <= self.max_state for state in numbers[:2]):
+            raise ValueError(f"states must be numbered from 0 to {self.max_state:,}")
+        if not score < 1e30:
+            raise ValueError("the weight is not a usable number")
+        if count == 1 and not self.is_k2:
+            self.finals[numbers[0]] = score
+        elif count > 1 and numbers[2] == _K2_FINAL:
+            self.finals[numbers[0]] = np.logaddexp(self.finals.get(numbers[0], -np.inf), score)
+        elif count > 1:
+            self.arcs.append((numbers[0], numbers[1], *self._labels(*numbers[2:]), score))
+
+    def _labels(self, written: int, output: int | None = None) -> tuple[int, int]:
+        unit = written if self.is_k2 else written - 1 if written else EPSILON
+        output = max(unit, 0) if output is None else output
+        if not (EPSILON if self.is_k2 else 0) <= written < 2**31 or not 0 <= output < 2**31:
             raise ValueError("a label is out of range")
-        arcs.append((state, rest[0], unit, output, score))
+        return unit, output
+
+    def graph(self, start: int) -> Graph:
+        if not self.finals:
+            raise ValueError("the graph has no final state")
+        last = max([start, *self.finals, *(max(arc[:2]) for arc in self.arcs)])
+        final = np.full(last + 1, -np.inf)
+        final[list(self.finals)] = list(self.finals.values())
+        source, destination, inputs, outputs, scores = np.array(self.arcs).reshape(-1, 5).T
+        return Graph(source, destination, inputs, outputs, scores, final, np.array([start]))
 
 
 def to_k2_text(graph: Graph) -> str:
@@ -89,7 +91,7 @@ def to_k2_text(graph: Graph) -> str:
     number[[0, _start(graph)]] = number[[_start(graph), 0]]
     arcs = [(number[s], number[d], i, o, score) for s, d, i, o, score in _arcs(graph)]
     arcs += [(number[s], graph.states, _K2_FINAL, _K2_FINAL, score) for s, score in _finals(graph)]
-    if not any(arc[0] == 0 for arc in arcs) or not list(_finals(graph)):
+    if not list(_finals(graph)):
         arcs.append((0, graph.states, _K2_FINAL, _K2_FINAL, -math.inf))
     return _lines([*sorted(arcs, key=lambda arc: arc[0]), (graph.states,)])
 

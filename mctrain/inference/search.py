@@ -9,7 +9,7 @@ from mctrain.graphs import best_paths
 from mctrain.models.frame_output import FrameOutput
 from mctrain.models.head import Head
 from mctrain.models.transducer import Transducer
-from mctrain.text.tokenizer import BLANK
+from mctrain.text import BLANK
 
 
 @dataclass(frozen=True)

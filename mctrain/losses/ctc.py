@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from mctrain.graphs import Bigram, Graph, compose, ctc_topology, total_scores
-from mctrain.graphs.operations import MAX_ARCS, trim
+from mctrain.graphs.operations import MAX_ARCS, order_epsilons, trim
 from mctrain.graphs.trellis import GraphTrellis, build_trellis
+from mctrain.losses.band import upload
 from mctrain.losses.gradients import reduce
 from mctrain.tensor_checks import check_floats, check_integers, checked_lengths
 
@@ -27,14 +28,8 @@ def ctc_loss(
     readings the loss can go below zero, unless `total_scores` of the topology is added to it.
     """
     tokens, lengths = _transcripts(log_probs, targets, target_lengths)
-    if isinstance(topology, str):
-        # A named topology treats all tokens alike, so each row needs one over its own tokens only.
-        ranks, own_tokens = _renumber(tokens)
-        graph = compose(ctc_topology(topology, own_tokens.shape[1]), Graph.chains(ranks, lengths))
-        graph = _relabel(graph, own_tokens)
-    else:
-        graph = compose(topology, Graph.chains(tokens, lengths))
-    return reduce(-total_scores(graph, log_probs, frame_lengths), reduction)
+    graphs = _transcript_graphs(topology, tokens, lengths)
+    return reduce(-total_scores(graphs, log_probs, frame_lengths), reduction)
 
 
 class Denominator:
@@ -66,9 +61,11 @@ def mmi_loss(
     check_floats("log_probs", log_probs, "B,T,V", None, None, len(denominator.bigram.unigram))
     if not 0 <= denominator_scale < np.inf:
         raise ValueError(f"denominator_scale must be 0 or more; got {denominator_scale}")
-    losses = ctc_loss(log_probs, targets, frame_lengths, target_lengths, denominator.topology)
-    prior = denominator.bigram.log_probabilities(*_transcripts(log_probs, targets, target_lengths))
-    losses = losses - torch.from_numpy(prior).to(losses)
+    tokens, lengths = _transcripts(log_probs, targets, target_lengths)
+    graphs = _transcript_graphs(denominator.topology, tokens, lengths)
+    losses = -total_scores(graphs, log_probs, frame_lengths)
+    prior = torch.from_numpy(denominator.bigram.log_probabilities(tokens, lengths))
+    losses = losses - upload(prior.to(losses.dtype), losses.device)
     if denominator_scale:
         total = total_scores(denominator.trellis, log_probs, frame_lengths)
         losses = losses + denominator_scale * total.masked_fill(losses.isinf(), 0)
@@ -95,6 +92,17 @@ def _transcripts(
     return tokens, lengths
 
 
+def _transcript_graphs(topology: str | Graph, tokens: np.ndarray, lengths: np.ndarray) -> Graph:
+    """For each row, the paths of the topology that write its transcript."""
+    if isinstance(topology, Graph):
+        return compose(order_epsilons(topology)[0], Graph.chains(tokens, lengths))
+    # A named topology treats all tokens alike, so each row needs one over its own tokens only.
+    ranks, own_tokens = _renumber(tokens)
+    graphs = compose(ctc_topology(topology, own_tokens.shape[1]), Graph.chains(ranks, lengths))
+    units = own_tokens[graphs.owner(graphs.source), graphs.input.clip(min=0)]
+    return replace(graphs, input=np.where(graphs.input < 0, graphs.input, units))
+
+
 def _renumber(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number each row's distinct tokens from 1. Returns those numbers, and a table to undo it."""
     rows = np.arange(len(tokens))[:, None]
@@ -105,8 +113,3 @@ def _renumber(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     own_tokens = np.zeros((len(tokens), 1 << int(ranks.max(initial=0)).bit_length()), np.int64)
     own_tokens[rows, ranks] = tokens
     return ranks, own_tokens
-
-
-def _relabel(graph: Graph, own_tokens: np.ndarray) -> Graph:
-    units = own_tokens[graph.owner(graph.source), graph.input.clip(min=0)]
-    return replace(graph, input=np.where(graph.input < 0, graph.input, units))

@@ -75,7 +75,9 @@ class SimpleLoss:
         from_lm = (1 - self.am_scale) * lm.gather(2, pairs)
         if self.am_scale:
             # A sum serves for the mean, as the softmax ignores the factor between them.
-            unigram = lm.where(present, -torch.inf).logsumexp(1, keepdim=True)
+            # The floor keeps a token that every row masks out from giving a NaN gradient.
+            floored = lm.clamp(min=torch.finfo(lm.dtype).min / 2)
+            unigram = floored.where(present, -torch.inf).logsumexp(1, keepdim=True)
             alone = log_matmul(am, unigram, band.frame_lengths, torch.zeros_like(lengths[1]))
             shared = shared - self.am_scale * alone
             from_lm = from_lm + self.am_scale * unigram.gather(

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mctrain.errors import require
-from mctrain.features.frontend import FRAMES_PER_SECOND
+from mctrain.features import FRAMES_PER_SECOND
 from mctrain.models.encoder import Encoder
 
 _SUBSAMPLING = 4

@@ -1,13 +1,14 @@
 """What the rest of the program asks of an encoder."""
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mctrain.features.frontend import Frontend
+if TYPE_CHECKING:  # so that an encoder can be imported without the audio libraries
+    from mctrain.features.frontend import Frontend
 
 
 class Encoder(nn.Module, ABC):
@@ -25,6 +26,6 @@ class Encoder(nn.Module, ABC):
     def forward(self, inputs: Tensor, input_lengths: Tensor) -> Tensor:
         """(B, frames, bins) or (B, samples) -> (B, T, D), with anything in the padding."""
 
-    def frames_in(self, frontend: Frontend, seconds: np.ndarray) -> np.ndarray:
+    def frames_in(self, frontend: "Frontend", seconds: np.ndarray) -> np.ndarray:
         """How many frames it gives for audio of these durations."""
         return self.output_lengths(torch.from_numpy(frontend.lengths(seconds))).numpy()

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES, Bigram, Graph, ctc_topology, read_graph
 from mctrain.graphs.trellis import GraphTrellis, build_trellis
 from mctrain.losses import Denominator, ctc_loss
 from mctrain.models.transducer import lean_to_blank
 
+_MOST_FRAMES = 16  # that two tokens may need
 _SAMPLE_UNITS = 3  # enough to show how a named topology behaves at any size
 
 
@@ -30,11 +33,25 @@ class FrameOutputSpec:
         topology = self.name_or_graph
         return ctc_topology(topology, units) if isinstance(topology, str) else topology
 
-    def separates_repeats(self, vocabulary: int) -> bool:
-        """Whether a token that follows itself needs a frame in between."""
-        twice, lengths = torch.full((1, 2), vocabulary - 1), torch.tensor([2])
-        scores = torch.zeros(1, 2, vocabulary)
-        return bool(ctc_loss(scores, twice, lengths, lengths, self.name_or_graph).isinf())
+    def min_frames(self, vocabulary: int, tokens: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+        """The frames that transcripts need, found by trying one token, two, and one repeated."""
+        last = vocabulary - 1
+        one, two, twice = (
+            self._fewest_frames(t, vocabulary) for t in ([last], [last - 1, last], [last, last])
+        )
+        return one + (two - one) * (tokens - 1) + (twice - two) * repeats
+
+    def _fewest_frames(self, tokens: list[int], vocabulary: int) -> int:
+        frames = torch.arange(1, _MOST_FRAMES + 1)
+        scores = torch.zeros(_MOST_FRAMES, _MOST_FRAMES, vocabulary)
+        targets = torch.tensor(tokens).expand(_MOST_FRAMES, -1)
+        lengths = torch.full_like(frames, len(tokens))
+        possible = frames[ctc_loss(scores, targets, frames, lengths, self.name_or_graph).isfinite()]
+        if not len(possible):
+            raise UserError(
+                f"a topology cannot write the tokens {tokens} in {_MOST_FRAMES} frames."
+            )
+        return int(possible[0])
 
 
 class FrameOutput(nn.Module):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mctrain.text.tokenizer import BLANK
+from mctrain.text import BLANK
 
 NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
 _BLANK_ODDS = 8

@@ -1,1 +1,3 @@
 """From a transcript as written to token ids, and back."""
+
+BLANK = 0  # the id of no token

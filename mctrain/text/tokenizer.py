@@ -11,8 +11,8 @@ from typing import Literal, Self
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from mctrain.errors import UserError, require
+from mctrain.text import BLANK
 
-BLANK = 0
 _BLANK_PIECE = "<blk>"
 _WORD_MARK = "▁"
 _WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees

@@ -28,6 +28,7 @@ from mctrain.training.config import Config
 
 _BYTES_PER_ARC = 200  # at the peak of building a graph
 _BYTES_PER_CELL = 4  # for each node in each frame of a batch
+_MAX_DECODING_ARCS = 20_000_000
 _MAX_TOPOLOGY_BYTES = 2**27
 
 
@@ -115,6 +116,11 @@ def _tokenizer(config: Config, head_name: str, corpora: Mapping[str, Corpus]) ->
 
 def _topology(output: str, setting: str, tokenizer: Tokenizer) -> str:
     """A name as it is, or the graph in the file that the setting names."""
+    if setting == "standard_selfless" and tokenizer.size**2 > _MAX_DECODING_ARCS:
+        raise UserError(
+            f"{output}.topology {setting} would decode through {tokenizer.size**2:,} arcs. "
+            "Use a linear topology such as compact, or fewer tokens."
+        )
     if setting in TOPOLOGIES:
         return setting
     path = Path(setting).expanduser()

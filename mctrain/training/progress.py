@@ -66,5 +66,6 @@ class ProgressDisplay(pl.Callback):
     def _line(self, trainer: pl.Trainer, text: str) -> None:
         self.last_line = time.monotonic()
         minutes = (self.last_line - self.started) / 60
+        skipped = self._figures("  rows with no path", "train/skipped/", "{:.0f}")
         if trainer.is_global_zero:
-            say(f"step {trainer.global_step:>6} {minutes:6.1f} min  {text}")
+            say(f"step {trainer.global_step:>6} {minutes:6.1f} min  {text}{skipped}")

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 
 from mctrain.data.corpus import Corpus
@@ -49,8 +50,10 @@ class Setup:
             tokenizer = Tokenizer(head.tokenizer)
             counts = corpus.token_counts(head.text, tokenizer)
             unknown_rates[corpus.name] = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
-            gaps = any(s and s.separates_repeats(tokenizer.size) for s in (head.ctc, head.mmi))
-            min_frames = counts.tokens + counts.repeats if gaps else counts.tokens
+            min_frames = counts.tokens
+            for output in filter(None, (head.ctc, head.mmi)):
+                needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
+                min_frames = np.maximum(min_frames, needed)
             columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
             pools.append(Pool.screen(corpus.name, columns, corpus.rows, limits))
         weights = [config.corpora[corpus.name].weight for corpus in trained]

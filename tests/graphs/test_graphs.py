@@ -92,16 +92,16 @@ def test_text_gives_the_same_graph_back(write):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "acceptor"),
     [
-        "5 2 0 0 -0.5\n2 1 -2 0 0\n1 0 3 3 0\n0 9 -1 -1 -1\n9\n",
-        "5 2 0 -0.5\r\n\r\n2 1 -2 0\r\n1 0 3 0\r\n0 9 -1 -1.0\r\n9\r\n",
-        "# OpenFst\n5\t2\t1\t0\t0.5\n2\t1\t0\t0\n1\t0\t4\t3\n0\t1\n",
-        "5 2 1 0.5\n2 1 0\n1 0 4\n0 1",
+        ("2 1 -2 0 0\n0 2 0 0 -0.5\n1 5 3 3 0\n5 9 -1 0 -1\n9\n", False),
+        ("0 2 0 -0.5\r\n\r\n2 1 -2 0\r\n1 5 3 0\r\n5 9 -1 -1.0\r\n9\r\n", True),
+        ("# OpenFst\n5\t2\t1\t0\t0.5\n2\t1\t0\t0\n1\t0\t4\t3\n0\n0\t1\n", False),
+        ("5 2 1 0.5\n2 1 0 1\n1 0 4\n0", True),
     ],
 )
-def test_each_format_spells_blank_and_epsilon_its_own_way(text):
-    assert paths(read_graph(text), 2) == [((0, 3), (3,), -1.5)]
+def test_each_format_spells_blank_and_epsilon_its_own_way(text, acceptor):
+    assert paths(read_graph(text, acceptor), 2) == [((0, 3), (3,), -1.5)]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,9 @@ def test_each_format_spells_blank_and_epsilon_its_own_way(text):
         ("0 1 1 1", "no final state"),
         ("0 1 1 1\n1 2 a a\n2", "line 2"),
         ("0 1 1 1 nan\n1", "line 1"),
-        ("0 99999999999 1 1\n1", "line 1"),
+        ("0 0 1 0\n0 0 2\n0", "line 2"),
+        ("0 0 1 0\n0 0 2 1.0\n0", "line 2"),
+        ("0 5000000 1 1\n1", "line 1"),
         ("0 1 1 1\n1 7 0 0\n7 4 0 0\n4 1 0 0\n4 5 0 0\n5", "states 1, 4, 7$"),
         ("0 0 0 0 0.5\n0", "states 0$"),
         ("0 0 0 1\n0", "states 0$"),
@@ -170,6 +172,14 @@ def test_the_bigram_is_a_distribution_and_its_graph_agrees(min_count):
         total = sum(np.exp(score) for read, _, score in paths(graph, 2) if read == tokens)
         [expected] = bigram.log_probabilities(np.array([[*tokens, 3]]), np.array([2]))
         assert total == pytest.approx(np.exp(expected))
+
+
+def test_the_bigram_counts_tokens_by_value_and_refuses_padding():
+    rows = torch.tensor([[1, 2]] * 50)
+    assert Bigram.estimate(rows, 4, 2).to_bytes() == Bigram.estimate(rows.tolist(), 4, 2).to_bytes()
+    for text in ([1, 2, 0], [4], [-1]):
+        with pytest.raises(ValueError, match="texts"):
+            Bigram.estimate([text], 4, 1)
 
 
 @pytest.mark.parametrize("name", ["modified", "eesen", "compact", "minimal"])

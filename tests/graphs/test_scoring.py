@@ -92,7 +92,19 @@ def test_nan_stays_in_its_own_row(device):
     graph, lengths = ctc_topology("standard", 3), torch.tensor([3, 3])
     totals = total_scores(graph, scores.to(device), lengths).cpu()
     torch.testing.assert_close(totals, scores.logsumexp(2).sum(1), equal_nan=True)
-    assert len(best_paths(graph, scores.to(device), lengths)[1].units) == 3
+    spoilt, clean = best_paths(graph, scores.to(device), lengths)
+    assert np.isnan(spoilt.score)
+    assert (spoilt.units, clean.units) == ((), tuple(scores[1].argmax(1).tolist()))
+
+
+def test_a_level_may_span_several_tiles(device):
+    scores, lengths = torch.randn(1, 2, 300), torch.tensor([2])
+    graph = ctc_topology("minimal", 300)
+    for semiring, reduce in [("log", torch.logsumexp), ("max", torch.amax)]:
+        ours, theirs = (scores.to(d, copy=True).requires_grad_() for d in (device, "cpu"))
+        total, expected = total_scores(graph, ours, lengths, semiring), reduce(theirs, 2).sum(1)
+        (total.cpu() + expected).backward()
+        torch.testing.assert_close((total.cpu(), ours.grad.cpu()), (expected, theirs.grad))
 
 
 def test_arguments_that_do_not_fit_are_named():

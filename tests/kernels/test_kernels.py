@@ -182,3 +182,9 @@ for threads in 1, 2, 3:
     assert_agree(results[-1], results[0], 1e-5)
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+
+
+def test_a_half_precision_layer_sums_its_gradient_past_the_range_of_fp16():
+    layer = reference.Projection(torch.ones(2, 2), None, torch.float16)
+    layer.backward(torch.full((9000, 2), 8.0).half(), torch.ones(9000, 2).half())
+    assert (layer.gradients()[0] == 72_000).all()

@@ -210,3 +210,13 @@ def test_an_empty_batch_has_no_loss(device):
     simple, _ = simple_rnnt_loss(*empty.am_and_lm(), *empty.transcripts, reduction="sum")
     total = step.simple + step.pruned + full + simple
     assert not any(x.any() for x in with_gradients(total, problem.leaves))
+
+
+def test_a_token_that_is_masked_everywhere_leaves_gradients_finite(device):
+    am, lm = torch.randn(1, 4, 5), torch.randn(1, 3, 5)
+    am[..., 4] = lm[..., 4] = -torch.inf
+    am, lm = (x.to(device).requires_grad_() for x in (am, lm))
+    labels = torch.tensor([[1, 2]], device=device), torch.tensor([4]), torch.tensor([2])
+    simple_rnnt_loss(am, lm, *labels, am_scale=0.1)[0].backward()
+    assert am.grad.isfinite().all()
+    assert lm.grad.isfinite().all()

@@ -5,7 +5,8 @@ import pytest
 import sentencepiece
 
 from mctrain.errors import UserError
-from mctrain.text.tokenizer import BLANK, Tokenizer, TokenizerConfig, train_tokenizer
+from mctrain.text import BLANK
+from mctrain.text.tokenizer import Tokenizer, TokenizerConfig, train_tokenizer
 
 TEXTS = ["THE CAT SAT ON THE MAT", "DON'T SIT THERE", "नमस्ते दुनिया", "你好世界"] * 50
 

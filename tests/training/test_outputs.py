@@ -7,6 +7,7 @@ import torch
 
 import mctrain
 from mctrain.cli.compose import compose_config
+from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES, ctc_topology, to_openfst_text
 from mctrain.inference.search import search
 from mctrain.models.frame_output import FrameOutputSpec
@@ -95,6 +96,11 @@ def test_feasibility_is_judged_for_each_loss(tiny, speech, tmp_path):
     assert kept("augment.speeds=[1]") == [0, 1, 2]
     assert kept() == kept("head.ctc={weight:1,topology:compact}") == [1, 2]
     assert kept("augment.speeds=[1]", "head.ctc.weight=1") == [2]
+    # Two frames for each of the three tokens: <unk>, the word mark and A.
+    arcs = "".join(f"0 {k} {k + 1} {k}\n{k} 0 {k + 1} 0\n" for k in (1, 2, 3))
+    (tmp_path / "slow.fst").write_text(f"0 0 1 0\n{arcs}0\n")
+    with pytest.raises(UserError, match="3 too few frames"):
+        kept("augment.speeds=[1]", f"heads.digits.ctc={{weight:1,topology:{tmp_path}/slow.fst}}")
 
 
 def test_all_outputs_train_together_and_each_decodes(run, tiny, speech, tmp_path):

@@ -31,7 +31,7 @@ def _viterbi(  # type: ignore[no-untyped-def]
                     best, chosen = -np.inf, 0
                     for edge in range(first[node], first[node + 1]):
                         candidate = values[np.uint32(neighbour[edge])] + weight[edge]
-                        if candidate > best:
+                        if candidate > best or np.isnan(candidate):
                             best, chosen = candidate, edge
                     if level == 0 and t:
                         best += scores[row, t - 1, unit[node]]

@@ -84,6 +84,7 @@ def _sum_edges(
         higher = tl.where(largest > peak, largest, peak)
         if BEST:
             chosen = tl.where(largest > peak, begin + step + place, chosen)
+            higher += tl.sum(tl.where(candidates == candidates, 0.0, candidates), 1)  # keeps NaN
         else:
             shift = tl.where(higher == -float("inf"), 0.0, higher)
             total *= tl.exp((peak - shift).to(dtype))
@@ -132,10 +133,11 @@ def _graph_forward(
     dtype: tl.constexpr = scores.dtype.element_ty
     base = tl.load(levels)
     readers = tl.load(levels + 1) - base
-    for t in range(tl.load(lengths + b) + 1):
+    length = tl.load(lengths + b)
+    for t in range(length + 1):
         now = b * (frames + 1) + t
         shift = tl.full([], -1e30, tl.float64)
-        for level in range(depth):
+        for level in range(depth - (t < length).to(tl.int32)):  # the end is wanted only at the end
             low, high = tl.load(levels + level) - base, tl.load(levels + level + 1) - base
             for tile in range(low, high, NODES):
                 n = tile + tl.arange(0, NODES)

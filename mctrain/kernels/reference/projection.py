@@ -38,4 +38,6 @@ class Projection:
 
     def _backward_products(self, rows: Tensor, output_grad: Tensor) -> tuple[Tensor, Tensor]:
         """Return the gradients by `rows` and by `weight.T`."""
-        return output_grad @ self._weight, rows.T @ output_grad
+        # These gradients come before any loss scaling, and their sum can pass fp16's range.
+        wide = torch.float32 if self.dtype == torch.float16 else self.dtype
+        return output_grad @ self._weight, rows.T.to(wide) @ output_grad.to(wide)
