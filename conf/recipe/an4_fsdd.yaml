@@ -19,11 +19,16 @@ corpora:
     download: https://github.com/Jakobovski/free-spoken-digit-dataset
 head:
   tokenizer:
-    size: 100
+    size: 250 # so that most of AN4's words are one token
+  ctc:
+    weight: 0.5
 batch:
   max_seconds: 30
 augment:
   frequency_mask_bins: 15
+  time_mask_share: 0.15
   time_mask_seconds: 0.15
+optim:
+  weight_decay: 0.1
 trainer:
   max_steps: 4000

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ import hydra
 import torch
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from mctrain.cli.compose import (
@@ -23,7 +25,9 @@ from mctrain.cli.compose import (
     config_errors,
     hydra_overrides,
     parse_overrides,
+    quote_if_needed,
     quoted,
+    search_path,
     to_config,
 )
 from mctrain.cli.tables import print_scores
@@ -35,10 +39,11 @@ _JOBS_CHECKED_AHEAD = 32
 
 
 def run_one(overrides: Sequence[str], config_dir: Path | None) -> None:
-    _run(compose_config(overrides, config_dir), hydra_overrides(overrides, config_dir))
+    _run(compose_config(overrides, config_dir), [*overrides, *search_path(config_dir)])
 
 
 def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> None:
+    overrides = list(map(quote_if_needed, overrides))
     for job in islice(_grid(overrides), _JOBS_CHECKED_AHEAD):
         compose_config(job, config_dir)
     arguments = ["--multirun", *hydra_overrides(overrides, config_dir)]
@@ -63,9 +68,9 @@ def _sweep_job(composed: DictConfig) -> float:
     """Returns what a sweeper should minimise."""
     job = HydraConfig.get()
     say(f"\nJob {job.job.num}: {' '.join(text.lstrip('+') for text in job.overrides.task)}")
-    search_path = [text for text in job.overrides.hydra if text.startswith("hydra.searchpath")]
+    searched = [text for text in job.overrides.hydra if text.startswith("hydra.searchpath")]
     config = replace(to_config(composed), run_dir=job.runtime.output_dir)
-    return _run(config, [*job.overrides.task, *search_path])
+    return _run(config, [*job.overrides.task, *searched])
 
 
 def _run(config: Config, overrides: Sequence[str]) -> float:
@@ -79,7 +84,10 @@ def _run(config: Config, overrides: Sequence[str]) -> float:
         _command_line([*overrides, f"run_dir={quoted(config.run_dir)}"], subcommand=True),
         _fresh_ranks(),
     ):
-        outcome = train(config)
+        try:
+            outcome = train(config)
+        except SIGTERMException:  # Lightning would exit with status 0
+            sys.exit(128 + signal.SIGTERM)
     if outcome is None:
         return math.nan
     print_scores(outcome.evaluations)

@@ -10,12 +10,11 @@ from lhotse.cut import Cut, MixedCut
 from torch import Tensor
 
 from mctrain.data.index import Index
+from mctrain.data.readers.cuts import has_usable_features
 from mctrain.data.readers.shar import fetch_data
 from mctrain.errors import UserError
-from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
 
-_FBANK_TYPES = ("kaldi-fbank", "fbank")  # lhotse's names for its own and for torchaudio's
 _PROBED_CUTS = 20
 
 
@@ -31,32 +30,31 @@ class Utterance:
 
     def load(self, frontend: Frontend, speed: float = 1.0) -> Tensor:
         """The encoder's input, never longer than the cut's duration gives."""
+        self.check_files(frontend)
+        stored = has_usable_features(self.cut, frontend)
         try:
             fetch_data(self.cut)
-            stored = self._has_usable_features(frontend)
             inputs = self._stored() if stored else self._computed(frontend, speed)
+            if not np.isfinite(inputs.numpy()).all():
+                raise ValueError("it holds NaN or infinite values.")
         except Exception as error:  # lhotse passes on the errors of all its back ends
             cause = str(error).partition("\n")[0].partition("[extra info]")[0]
-            raise UserError(f"cannot load {self._label()}: {cause}") from error
-        if not np.isfinite(inputs.numpy()).all():
-            raise UserError(f"cannot load {self._label()}: it holds NaN or infinite values.")
+            files = "".join(f", {self.root / path}" for path in _files(self.cut, stored))
+            raise UserError(f"cannot load {self._label()}{files}: {cause}") from error
         return inputs[: int(frontend.lengths(np.float64(self.cut.duration / speed)))]
 
-    def _has_usable_features(self, frontend: Frontend) -> bool:
-        cut = self.cut
-        usable = (
-            cut.has_features
-            and frontend.kind == "fbank"
-            and cut.features_type in _FBANK_TYPES
-            and (cut.num_features, cut.sampling_rate) == (frontend.mel_bins, frontend.sample_rate)
-            and round(1 / cut.frame_shift) == FRAMES_PER_SECOND
-        )
-        if not usable and not cut.has_recording:
+    def check_files(self, frontend: Frontend) -> None:
+        """Raise if what `load` would read is not there."""
+        stored = has_usable_features(self.cut, frontend)
+        if not stored and not self.cut.has_recording:
             raise UserError(
-                f"it has no audio, and no features that the model takes ({frontend.kind}, "
-                f"{frontend.mel_bins} bins, 10 ms frames, from {frontend.sample_rate} Hz audio)."
+                f"{self._label()} has no audio, and no features that the model takes "
+                f"({frontend.kind}, {frontend.mel_bins} bins, 10 ms frames, from "
+                f"{frontend.sample_rate} Hz audio)."
             )
-        return usable
+        for path in _files(self.cut, stored):
+            if not (self.root / path).exists():
+                raise UserError(f"{self._label()} needs {self.root / path}, which does not exist.")
 
     def _stored(self) -> Tensor:
         features = self.cut.with_features_path_prefix(self.root).load_features()
@@ -71,15 +69,13 @@ class Utterance:
         return frontend(samples.astype(np.float32, copy=False), self.cut.sampling_rate, speed)
 
     def _label(self) -> str:
-        files = ", ".join(str(self.root / path) for path in _files(self.cut))
-        return f"cut {self.cut.id} of {self.origin}" + (f" ({files})" if files else "")
+        return f"cut {self.cut.id} of {self.origin}"
 
 
 def find_root(index: Index) -> Path:
     """The folder that a source's paths start from: its own, one above it, or the current one."""
-    paths = [
-        path for cut in index.cuts(range(min(len(index), _PROBED_CUTS))) for path in _files(cut)
-    ]
+    cuts = index.cuts(range(min(len(index), _PROBED_CUTS)))
+    paths = [path for cut in cuts for stored in (False, True) for path in _files(cut, stored)]
     source = Path(index.source.path)
     folders = [*([source] if source.is_dir() else []), *source.parents, Path.cwd()]
     found = [sum((folder / path).exists() for path in paths) for folder in folders]
@@ -88,10 +84,12 @@ def find_root(index: Index) -> Path:
     return folders[found.index(max(found))]
 
 
-def _files(cut: Cut) -> list[str]:
+def _files(cut: Cut, stored: bool) -> list[str]:
+    """Where a cut's stored features are, or else its audio."""
     if isinstance(cut, MixedCut):
-        return [path for track in cut.tracks for path in _files(track.cut)]
-    features, recording = getattr(cut, "features", None), getattr(cut, "recording", None)
-    paths = [features.storage_path] if features and features.storage_path else []
-    sources = recording.sources if recording else []
-    return paths + [source.source for source in sources if source.type == "file"]
+        return [path for track in cut.tracks for path in _files(track.cut, stored)]
+    if stored:
+        path = getattr(getattr(cut, "features", None), "storage_path", None)
+        return [path] if path else []
+    sources = getattr(getattr(cut, "recording", None), "sources", [])
+    return [source.source for source in sources if source.type == "file"]

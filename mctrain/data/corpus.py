@@ -1,6 +1,7 @@
 """A named set of cuts from one or more sources, addressed by row."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,11 +12,14 @@ from typing import Self
 import numpy as np
 
 from mctrain.data.audio import Utterance, find_root
-from mctrain.data.index import Index, TokenCounts
+from mctrain.data.index import COPY_BITS, Index, TokenCounts
 from mctrain.data.source import DataConfig, EvaluationSet, Source
 from mctrain.errors import UserError
+from mctrain.features.frontend import Frontend
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
+
+_ROWS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,20 @@ class Corpus:
     @classmethod
     def for_evaluation(cls, name: str, where: EvaluationSet, config: DataConfig) -> Self:
         corpus = cls.open(name, where.sources, config)
-        return corpus.hold_out(where.hold_out)[1] if where.hold_out else corpus
+        corpus = corpus.hold_out(where.hold_out)[1] if where.hold_out else corpus
+        if not any(map(str.strip, corpus.texts())):
+            raise UserError(f"{where.sources[0]} has no transcripts to score against.")
+        return corpus
+
+    @property
+    def dropped(self) -> Counter[str]:
+        return sum((index.dropped for index in self.indexes), Counter())
+
+    def check_files(self, frontend: Frontend) -> None:
+        """Raise if a cut in use names a file that does not exist."""
+        for rows in np.array_split(self.rows, 1 + len(self.rows) // _ROWS_AT_ONCE):
+            for utterance in self.utterances(rows):
+                utterance.check_files(frontend)
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -82,10 +99,10 @@ class Corpus:
         return replace(self, rows=np.sort(self.rows[np.argsort(lots, kind="stable")[:count]]))
 
     def hold_out(self, share: float) -> tuple[Self, Self]:
-        """What is left to train on, and about `share` of the rows to validate on."""
+        """What is left to train on, and about `share` of the rows, with their copies."""
         lots = self.id_hashes[self.rows]
         last = math.ceil(share * len(lots)) - 1
-        held = lots <= np.partition(lots, last)[last]
+        held = lots <= np.partition(lots, last)[last] | COPY_BITS
         if held.all():
             raise UserError(f"holding out {share:.0%} of {self.name} leaves nothing to train on.")
         return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held])

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -16,7 +18,7 @@ from lhotse.cut import Cut
 
 from mctrain.data.readers import reader_for
 from mctrain.data.readers.cuts import parse_cut
-from mctrain.data.readers.entry import Entry
+from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.source import DataConfig, Source
 from mctrain.data.synthetic.corpora import synthetic_manifest
 from mctrain.errors import UserError
@@ -27,7 +29,7 @@ from mctrain.text.tokenizer import Tokenizer
 
 T = TypeVar("T")
 
-_VERSION = 2  # raise it when readers, text rules or these files come to give something else
+_VERSION = 3  # raise it when readers, text rules or these files come to give something else
 _CHUNK = 4096
 _DTYPES = {
     "ends": "<i8",  # where each cut's line ends in cuts.jsonl
@@ -38,6 +40,8 @@ _DTYPES = {
     "unknowns": "<i4",
     "repeats": "<i4",
 }
+COPY_BITS = 0xFFFF
+_PERTURBATIONS = re.compile(r"_(?:[stv]p[\d.]+|rvb)")  # speed, tempo, volume, reverberation
 _COMMAND = re.compile(rb'"type"\s*:\s*"command"|"pipe:')
 
 
@@ -59,6 +63,7 @@ class Index:
         facts = json.loads((folder / "facts.json").read_bytes())
         self.unscored_words = frozenset(facts["unscored_words"])
         self.runs_commands: bool = facts["runs_commands"]
+        self.dropped: Counter[str] = Counter(facts["dropped"])  # by its reader, for each reason
 
     @classmethod
     def open(cls, source: Source, config: DataConfig) -> Self:
@@ -98,7 +103,7 @@ class Index:
 
     def texts(self) -> Iterator[str]:
         with (self.folder / "texts.txt").open(encoding="utf-8", newline="\n") as file:
-            yield from file
+            yield from (line[:-1] for line in file)
 
     def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
         def count(folder: Path) -> None:
@@ -113,14 +118,26 @@ class Index:
 
 
 def id_hash(cut_id: str) -> int:
-    return int.from_bytes(hashlib.blake2b(cut_id.encode(), digest_size=8).digest())
+    """64 bits. Those of lhotse's perturbed copies of one cut differ only in `COPY_BITS`."""
+    original = _PERTURBATIONS.sub("", cut_id).encode()
+    digest = int.from_bytes(hashlib.blake2b(original, digest_size=8).digest())
+    return digest & ~COPY_BITS | zlib.crc32(cut_id.encode()) & COPY_BITS
 
 
-def _write_index(source: Source, entries: Iterable[Entry], folder: Path) -> None:
+def _write_index(source: Source, found: Iterable[Entry | Dropped], folder: Path) -> None:
     unscored_words: set[str] = set()
     runs_commands = False
+    dropped: Counter[str] = Counter()
+
+    def entries() -> Iterator[Entry]:
+        for item in with_progress(found, f"Indexing {source}"):
+            if isinstance(item, Entry):
+                yield item
+            else:
+                dropped[item.reason] += 1
+
     with (folder / "cuts.jsonl").open("wb") as cuts, (folder / "texts.txt").open("wb") as texts:
-        for chunk in _chunks(with_progress(entries, f"Indexing {source}")):
+        for chunk in _chunks(entries()):
             lines, ids, transcripts, seconds, has_features, unscored = zip(*chunk, strict=True)
             ends = cuts.tell() + np.cumsum([len(line) + 1 for line in lines])
             hashes = list(map(id_hash, ids))
@@ -130,8 +147,14 @@ def _write_index(source: Source, entries: Iterable[Entry], folder: Path) -> None
             unscored_words.update(*set(unscored))
             runs_commands = runs_commands or any(map(_runs_command, lines))
         if not cuts.tell():
-            raise UserError(f"{source} has no cut with a supervision. Check its part or origin.")
-    facts = {"unscored_words": sorted(unscored_words), "runs_commands": runs_commands}
+            raise UserError(
+                f"{source} has no cut with a whole supervision. Check its part or origin."
+            )
+    facts = {
+        "unscored_words": sorted(unscored_words),
+        "runs_commands": runs_commands,
+        "dropped": dropped,
+    }
     (folder / "facts.json").write_text(json.dumps(facts))
 
 

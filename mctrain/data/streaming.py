@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from lhotse import CutSet
 from lhotse.cut import Cut
-from lhotse.dataset import DynamicBucketingSampler, ZipSampler
+from lhotse.dataset import DynamicBucketingSampler, DynamicCutSampler, ZipSampler
 from lhotse.dataset.sampling.base import CutSampler
 
 from mctrain.data.audio import Utterance
@@ -18,7 +18,8 @@ from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
 from mctrain.data.index import id_hash
 from mctrain.data.readers import shar
-from mctrain.data.readers.cuts import split_cut
+from mctrain.data.readers.cuts import has_usable_features, split_cut
+from mctrain.data.readers.entry import Dropped
 from mctrain.data.samplers import batch_seed
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Pool
@@ -74,6 +75,8 @@ class _Window:
 
 def _usable_cuts(shard: dict[str, Path], usable_hashes: np.ndarray) -> Iterator[Cut]:
     for cut in chain.from_iterable(map(split_cut, shar.stream(shard))):
+        if isinstance(cut, Dropped):
+            continue
         key = np.uint64(id_hash(cut.id))
         if usable_hashes.searchsorted(key) < usable_hashes.searchsorted(key, side="right"):
             yield cut
@@ -109,24 +112,29 @@ class StreamSampler:
         streams = [CutSet(window) for window in windows]
         seconds = sum(window.seconds for window in windows)
         budget = self.planner.limits.config.max_seconds * min(1, *self.planner.limits.speeds)
-        bucketing = partial(
-            DynamicBucketingSampler,
-            num_buckets=int(np.clip(seconds / budget / _BATCHES_PER_BUCKET, 2, _MAX_BUCKETS)),
-            shuffle=True,
-            seed=seed,
-            world_size=1,
-            rank=0,
-        )
-        if self.planner.config.sampler == "mux":
+        if self.planner.config.sampler == "zip":
+            parts = zip(streams, windows, strict=True)
+            return ZipSampler(
+                *(_batching(s, [w], budget * w.seconds / seconds, seed) for s, w in parts)
+            )
+        if len(streams) > 1:
             # Weighted by their counts of cuts, the windows all run out at about the same time.
-            muxed = CutSet.mux(*streams, weights=list(map(len, windows)), seed=seed)
-            return bucketing(muxed, max_duration=budget)
-        shares = [window.seconds / seconds for window in windows]
-        pairs = zip(streams, shares, strict=True)
-        return ZipSampler(*(bucketing(cuts, max_duration=budget * share) for cuts, share in pairs))
+            streams = [CutSet.mux(*streams, weights=list(map(len, windows)), seed=seed)]
+        return _batching(streams[0], windows, budget, seed)
 
     def _request(self, cuts: list[Cut], position: Position) -> Request:
         utterances = [Utterance(cut.origin, cut, cut.root) for cut in cuts]
         rng = random.Random(position.seed)
-        speeds = [1.0 if c.has_features else rng.choice(self.planner.limits.speeds) for c in cuts]
+        speeds = [
+            1.0 if has_usable_features(c) else rng.choice(self.planner.limits.speeds) for c in cuts
+        ]
         return Request(utterances, speeds, position=position)
+
+
+def _batching(cuts: CutSet, windows: Sequence[_Window], budget: float, seed: int) -> CutSampler:
+    batches = min(sum(window.seconds for window in windows) / budget, sum(map(len, windows)))
+    buckets = min(int(batches / _BATCHES_PER_BUCKET), _MAX_BUCKETS)
+    kind = (
+        partial(DynamicBucketingSampler, num_buckets=buckets) if buckets > 1 else DynamicCutSampler
+    )
+    return kind(cuts, max_duration=budget, shuffle=True, seed=seed, world_size=1, rank=0)

@@ -41,6 +41,15 @@ class Frontend:
         frames = self.lengths(np.float64(len(waveform) / self.sample_rate))
         return self._fbank.extract(padded[None], self.sample_rate)[: int(frames)]
 
+    def matches(self, kind: str, bins: int, frame_seconds: float, sample_rate: int) -> bool:
+        """Whether stored features, as a lhotse manifest describes them, can stand in for ours."""
+        return (
+            self.kind == "fbank"
+            and kind in ("kaldi-fbank", "fbank")  # lhotse's own, and torchaudio's
+            and (bins, sample_rate) == (self.mel_bins, self.sample_rate)
+            and round(frame_seconds * FRAMES_PER_SECOND, 3) == 1
+        )
+
     def lengths(self, seconds: np.ndarray | np.float64) -> np.ndarray:
         """How long the input is for audio of these durations."""
         samples = np.rint(seconds * self.sample_rate).astype(np.int64)

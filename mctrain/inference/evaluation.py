@@ -14,7 +14,7 @@ from mctrain.files import write_text
 from mctrain.inference.scoring import Score
 from mctrain.inference.search import search
 from mctrain.models.recognizer import Recognizer
-from mctrain.terminal import with_progress
+from mctrain.terminal import say, with_progress
 
 BATCH_SECONDS = 100
 
@@ -41,6 +41,8 @@ def evaluate(
 ) -> Evaluation:
     head = model.eval().head(head_name)
     loader = BatchLoader(model.frontend, {corpus.name: (head.rules, head.tokenizer)})
+    for reason, count in corpus.dropped.items():
+        say(f"{corpus.name}: {count:,} left out: {reason}")
     decoded: list[Decoded] = []
     for request in with_progress(EvaluationSampler([corpus], BATCH_SECONDS), corpus.name):
         batch = loader[request].to(model.input_mean.device)

@@ -49,10 +49,16 @@ class Limits:
         """For each reason to leave a cut out, whether it holds at any of the speeds."""
         longest = to_frames(np.where(perturbable, seconds / min(self.speeds), seconds))
         shortest = np.where(perturbable, seconds / max(self.speeds), seconds)
-        return {
+        faults = {
             "empty text": tokens == 0,
             "under batch.min_cut_seconds": seconds < self.config.min_cut_seconds,
             "over batch.max_cut_seconds": seconds > self.config.max_cut_seconds,
             "too few frames for its text": min_frames > self.encoder_frames(shortest),
             "too large for a batch": self.capacity(longest, tokens) == 0,
         }
+        if rules := self.config.parsed_size_rules():
+            # Left in, they would be discarded in every epoch, and the shares would not hold.
+            sizes = (to_frames(np.where(perturbable, seconds / s, seconds)) for s in self.speeds)
+            struck = [self.capacity(frames, tokens) < rules.smallest(frames) for frames in sizes]
+            faults["too large for any size in batch.size_rules"] = np.any(struck, axis=0)
+        return faults

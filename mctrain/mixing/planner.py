@@ -74,12 +74,6 @@ class Planner:
             )
         return spans
 
-    def check(self, ranks: int) -> None:
-        """Raise now what planning the first epoch would raise."""
-        self.spans(0)
-        if self.merger:
-            self.plan(0, ranks)
-
     def plan(self, epoch: int, ranks: int = 1) -> Plan:
         rng = np.random.default_rng([self.seed, epoch])
         spans = zip(self._cycles, self.spans(epoch), strict=True)

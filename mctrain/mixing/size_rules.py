@@ -9,6 +9,8 @@ item := N | LOW ":" HIGH
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class SizeRules:
@@ -33,6 +35,11 @@ class SizeRules:
     def nearest(self, example_size: int) -> int:
         """The SIZE of the rule that applies. A tie goes to the one written first."""
         return min(self.rules, key=lambda size: abs(size - example_size))
+
+    def smallest(self, example_sizes: np.ndarray) -> np.ndarray:
+        """The smallest minibatch that is allowed for each."""
+        nearest = np.abs(example_sizes[:, None] - list(self.rules)).argmin(axis=1)
+        return np.array([min(span[0] for span in spans) for spans in self.rules.values()])[nearest]
 
     def minibatches(self, example_size: int, waiting: int, capacity: int) -> list[int]:
         """The minibatch sizes that a queue gives, with sizes above `capacity` struck out.

@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
-_APOSTROPHES = "'‘’"
+_APOSTROPHES = "'‘’´"
 _JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian and Indic words
 _WORD_MARK = "▁"  # sentencepiece reads it as a space
 _ZERO_WIDTH_SPACE = "\u200b"

@@ -85,7 +85,10 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     """Train on normalised texts. Each of their characters gets a piece."""
     counts = Counter(chain.from_iterable(map(str.split, texts)))
     if not counts:
-        raise UserError("there is no training text to make a tokenizer from.")
+        raise UserError(
+            "there is no training text to make a tokenizer from. Give it a corpus with "
+            "transcripts, or let its corpus use another head: corpora.NAME.head=OTHER."
+        )
     alphabet = set(chain.from_iterable(counts))
     smallest = len(alphabet) + 3  # with blank, unknown and the word mark
     bearable = smallest + counts.total() // _WORDS_PER_PIECE

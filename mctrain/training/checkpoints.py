@@ -59,7 +59,9 @@ class Checkpoints(pl.Callback):
 
     def _is_due(self, trainer: pl.Trainer) -> bool:
         steps, minutes = self.config.every_steps, self.config.every_minutes
-        if steps and trainer.global_step % steps == 0:
+        if (trainer.received_sigterm and trainer.world_size == 1) or (
+            steps and trainer.global_step % steps == 0
+        ):
             return True
         if not minutes or (trainer.world_size > 1 and trainer.global_step % _CLOCK_STEPS):
             return False

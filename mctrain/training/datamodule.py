@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import pytorch_lightning as pl
@@ -77,8 +77,10 @@ class MixDataModule(pl.LightningDataModule):
         first_epoch, first_step = self._epoch, self._step
         kind = PlanSampler if self.config.mix.sampler == "plan" else StreamSampler
         sampler = kind(self.prepared.corpora, self.prepared.planner, *self._place())
+        limit = self.config.trainer.get("limit_train_batches")
         for epoch in range(first_epoch, self.epochs) if self.epochs else count(first_epoch):
-            yield from sampler.epoch(epoch, first_step if epoch == first_epoch else 0)
+            step = first_step if epoch == first_epoch else 0
+            yield from islice(sampler.epoch(epoch, step), limit and max(0, limit - step))
 
     def _place(self) -> tuple[int, int]:
         """This process's rank, and how many there are."""

@@ -72,8 +72,12 @@ class Metrics(pl.Callback):
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         sums = self.valid.collect(trainer.strategy)
-        wers = {f"valid/wer/{c}": 100 * s["errors"] / max(s["words"], 1) for c, s in sums.items()}
-        self._log(trainer, _losses("valid", sums) | wers | {"valid/wer": fmean(wers.values())})
+        wers = {
+            f"valid/wer/{c}": 100 * s["errors"] / s["words"] for c, s in sums.items() if s["words"]
+        }
+        self._log(
+            trainer, _losses("valid", sums) | wers | {"valid/wer": fmean(wers.values() or [100])}
+        )
         self.validated_step = trainer.global_step
 
     def _log_training(self, trainer: pl.Trainer) -> None:

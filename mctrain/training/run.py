@@ -11,12 +11,12 @@ from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
 from mctrain.inference.evaluation import Evaluation, evaluate, write_results
 from mctrain.models.checkpoint import FINAL_MODEL, read_checkpoint, unpack, write_checkpoint
-from mctrain.models.frame_output import FrameOutput
 from mctrain.models.recognizer import Recognizer
 from mctrain.terminal import say
 from mctrain.training.checkpoints import LAST, Checkpoints
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
+from mctrain.training.introduction import introduction
 from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.progress import ProgressDisplay
@@ -41,12 +41,14 @@ def train(config: Config) -> Outcome | None:
     last = folder / LAST if (folder / LAST).exists() else None
     model, data = _model_and_data(config, last)
     # Faults in the plan or in a test set should show now, and not after hours.
-    data.prepared.planner.check(trainer.world_size)
+    lines = introduction(model, data.prepared, config, trainer.world_size)
     final_sets = [Corpus.for_evaluation(n, s, config.data) for n, s in config.final_sets().items()]
+    for corpus in (*data.validation, *final_sets):
+        corpus.check_files(model.frontend)
     module = MultiCorpusModule(model, config)
     with claim_folder(config) if trainer.is_global_zero else nullcontext():
         if trainer.is_global_zero:
-            _introduce(model, data.prepared, config, resuming=bool(last))
+            say("\n".join([*lines, f"{'Resuming' if last else 'Training'} in {folder}"]))
         metrics = _fit(trainer, module, data, last)
         if not trainer.is_global_zero:
             return None
@@ -92,20 +94,3 @@ def _fit(
     if trainer.enable_validation and metrics.validated_step != trainer.global_step:
         trainer.validate(module, datamodule=data, verbose=False)
     return metrics
-
-
-def _introduce(model: Recognizer, setup: Setup, config: Config, resuming: bool) -> None:
-    shares = setup.planner.quotas.shares(0)
-    for pool, share in zip(setup.planner.pools, shares, strict=True):
-        filtered = "".join(f"; {n:,} left out: {reason}" for reason, n in pool.filtered.items())
-        say(
-            f"{pool.name}: {len(pool.rows):,} cuts, {pool.seconds / 3600:,.2f} hours, {share:.0%} "
-            f"of the mix, {setup.unknown_rates[pool.name]:.1%} unknown tokens{filtered}"
-        )
-    for head in config.head_configs():
-        for output in model.head(head).outputs.values():
-            if isinstance(output, FrameOutput) and output.denominator:
-                graph = output.denominator.trellis.graph
-                say(f"{head}: the denominator has {graph.states:,} states, {graph.arcs:,} arcs")
-    millions = sum(weights.numel() for weights in model.parameters()) / 1e6
-    say(f"{'Resuming' if resuming else 'Training'} {millions:.1f} M parameters in {config.run_dir}")

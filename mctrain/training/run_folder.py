@@ -30,6 +30,9 @@ def check_folder(config: Config) -> None:
         return
     saved = yaml.safe_load((folder / "config.yaml").read_bytes())
     current = _plain(config)
+    for settings in (saved, current):  # a head that has no section of its own follows `head`
+        names = {*saved["heads"], *current["heads"]}
+        settings["heads"] = dict.fromkeys(names, settings["head"]) | settings["heads"]
     changes = [
         change
         for key in saved.keys() - _FREE_SETTINGS

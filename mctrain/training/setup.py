@@ -1,7 +1,7 @@
 """From a config to indexed corpora, tokenizers and a planner. None of it reads audio."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -55,7 +55,8 @@ class Setup:
                 needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
                 min_frames = np.maximum(min_frames, needed)
             columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
-            pools.append(Pool.screen(corpus.name, columns, corpus.rows, limits))
+            pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
+            pools.append(replace(pool, filtered={**corpus.dropped, **pool.filtered}))
         weights = [config.corpora[corpus.name].weight for corpus in trained]
         planner = Planner(pools, weights, config.mix, limits, config.seed)
         return cls(spec, trained, planner, unknown_rates)

@@ -45,7 +45,12 @@ def build_trainer(config: Config) -> pl.Trainer:
     """A trainer without our callbacks, which need the data that its checks should come before."""
     _check(config.trainer)
     arguments = {name: value for name, value in config.trainer.items() if value is not None}
-    arguments |= _FIXED | {"max_epochs": 1, "enable_progress_bar": False}
+    # The data module ends the epochs: Lightning is given them all as one.
+    arguments |= _FIXED | {
+        "max_epochs": 1,
+        "limit_train_batches": None,
+        "enable_progress_bar": False,
+    }
     if not config.validation_sets():
         arguments["limit_val_batches"] = 0
     logger = TensorBoardLogger(Path(config.run_dir), "", "", default_hp_metric=False)
@@ -80,9 +85,9 @@ def _check(arguments: dict[str, Any]) -> None:
             raise UserError(f"trainer.{name} is managed by mctrain. Leave it out.")
         if name not in known:
             raise UserError(f"there is no setting trainer.{name}. {suggest(name, known)}")
-        if name in ("max_steps", "max_epochs") and value == -1:
+        if (name, value) in [("max_steps", -1), ("max_epochs", -1), ("limit_val_batches", 0)]:
             continue
-        if name.endswith(("_steps", "_epochs", "_interval", "_grad_batches")) and value is not None:
+        if name.endswith(("_steps", "_epochs", "_interval", "_batches")) and value is not None:
             whole = isinstance(value, int) and value > 0
             require(whole, f"trainer.{name}", "a whole number above 0", value)
     time = arguments.get("max_time") or {}

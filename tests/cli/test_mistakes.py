@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import pytest
 
 
@@ -25,8 +28,9 @@ import pytest
         ("batch.max_seconds=lots", "batch.max_seconds cannot be 'lots'"),
         ("batch.max_seconds=0.2", "no cut left to train on"),
         ("batch.size_rules=64-128", "batch.size_rules"),
-        ("batch.size_rules=64", "no batch"),
-        ("batch.size_rules=128=4/256=2", "two kinds of quotes"),
+        ("batch.size_rules=64", "too large for any size in batch.size_rules"),
+        ("corpora.digits.valid={path:é}", "need quotes"),
+        ("trainer.limit_train_batches=0.5", "trainer.limit_train_batches"),
         ("augment.speeds=[]", "augment.speeds"),
         ("encoder.width=30", "encoder.width"),
         ("loss.band=0", "loss.band"),
@@ -66,3 +70,25 @@ def test_a_sweep_is_checked_before_its_first_job(run, tiny, tmp_path):
         in run("train", "-m", *tiny, f"run_dir={tmp_path}", "optim.lr=1,-1", status=2).err
     )
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [("mine", "seed: 1", "# @package _global_"), ("demo", "# @package _global_", "Rename it")],
+)
+def test_a_recipe_that_would_be_ignored_is_refused(run, tiny, tmp_path, name, text, message):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / f"recipe/{name}.yaml").write_text(text)
+    assert message in run("plan", *tiny, f"+recipe={name}", "--config-dir", tmp_path, status=2).err
+
+
+@pytest.mark.parametrize("role", ["valid", "test"])
+def test_a_set_that_cannot_be_scored_is_refused_before_training(run, tiny, speech, tmp_path, role):
+    copy = shutil.copytree(speech["digits"].parent, tmp_path / "copy")
+    command = ["train", *tiny, f"corpora.digits.{role}={copy}", f"run_dir={tmp_path}/run"]
+    (copy / "digits-train-0023.wav").unlink()
+    assert "0023.wav, which does not exist" in run(*command, status=2).err
+    untranscribed = re.sub('"text":"[^"]*"', '"text":""', (copy / "cuts.jsonl").read_text())
+    (copy / "cuts.jsonl").write_text(untranscribed)
+    assert "no transcripts" in run(*command, status=2).err
+    assert not (tmp_path / "run").exists()

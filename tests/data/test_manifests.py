@@ -77,6 +77,8 @@ def test_each_supervision_is_one_example_on_its_own_channel(call, tmp_path, form
     for utterance, samples in zip(utterances, expected, strict=True):
         np.testing.assert_allclose(utterance.load(Frontend("waveform")), samples, atol=1e-6)
     assert "UH" in open_corpus(*chosen).unscored_words
+    empty_cuts = {"no supervision": 1} if form == "cuts" else {}
+    assert open_corpus(*chosen).dropped == {"tagged as no speech": 1, **empty_cuts}
 
 
 def test_a_manifest_reads_the_same_however_it_was_saved(manifest):
@@ -196,3 +198,35 @@ def test_held_out_cuts_are_apart_from_the_rest_whatever_the_order(manifest, spee
     train, valid = split(manifest, speech["commands"])
     assert (len(train), len(valid), train & valid) == (36, 12, set())
     assert split(speech["commands"], manifest) == [train, valid]
+
+
+def test_perturbed_copies_are_held_out_together(cuts, tmp_path):
+    (cuts + cuts.perturb_speed(0.9) + cuts.perturb_speed(1.1)).to_file(tmp_path / "sp.jsonl")
+    parts = open_corpus(tmp_path / "sp.jsonl").hold_out(0.1)
+    train, valid = ({u.cut.id.partition("_sp")[0] for u in p.utterances(p.rows)} for p in parts)
+    assert (len(train), len(valid), train & valid) == (21, 3, set())
+
+
+def test_supervisions_that_run_outside_their_cuts(call, tmp_path):
+    spans = {"a": (1, 2), "b": (2.8, 2), "c": (8, 2.05), "d": (14, 2)}
+    segments = [SupervisionSegment(name, "call", *span, 0, name) for name, span in spans.items()]
+    whole = lhotse.fastcopy(call[0][0].to_cut(), supervisions=segments)
+    whole.trim_to_supervisions().to_file(tmp_path / "trimmed.jsonl")
+    trimmed = open_corpus(tmp_path / "trimmed.jsonl")
+    assert (list(trimmed.texts()), trimmed.dropped) == (list("abcd"), {})
+    whole.cut_into_windows(5).to_file(tmp_path / "windows.jsonl")
+    assert listing(read(tmp_path / "windows.jsonl")) == [
+        ("a", "a", 2),
+        ("b", "b", 2),
+        ("c", "c", 2),
+    ]
+    assert open_corpus(tmp_path / "windows.jsonl").dropped == {
+        "a supervision that runs outside its cut": 3
+    }
+
+
+def test_features_of_another_kind_leave_a_cut_to_its_audio(cuts, manifest, tmp_path):
+    stored = cuts.subset(first=2).compute_and_store_features(lhotse.Mfcc(), tmp_path / "mfcc")
+    stored.to_file(tmp_path / "mfcc.jsonl")
+    assert not open_corpus(tmp_path / "mfcc.jsonl").has_features.any()
+    assert torch.equal(*(read(p)[0].load(Frontend()) for p in (tmp_path / "mfcc.jsonl", manifest)))

@@ -105,3 +105,22 @@ def test_with_size_rules_torch_compile_stops_recompiling(tiny):
     fixed = data_module([*overrides, "batch.size_rules=2"], epochs=8)
     sizes = len(fixed.prepared.planner.merger.example_sizes)
     assert 1 < compilations(fixed, sizes) <= sizes < compilations(data_module(overrides, 8), sizes)
+
+
+@pytest.mark.filterwarnings("ignore:We have exceeded the max_duration")
+@pytest.mark.parametrize("sampler", ["mux", "zip"])
+@pytest.mark.parametrize(("weight", "origins"), [(0, 1), (0.03, 2)])
+def test_streaming_one_corpus_or_one_cut_of_a_corpus(sharded, sampler, weight, origins):
+    weights = ["corpora.digits.weight=1", f"corpora.commands.weight={weight}"]
+    batches = data_module([*sharded, *weights, f"mix.sampler={sampler}"]).train_dataloader()
+    assert len({origin for batch in batches for origin in batch.origins}) == origins
+
+
+def test_limit_train_batches_is_for_each_epoch(tiny):
+    batches = data_module([*tiny, "trainer.limit_train_batches=2"], epochs=2).train_dataloader()
+    assert [(b.position.epoch, b.position.step) for b in batches] == [
+        (0, 0),
+        (0, 1),
+        (1, 0),
+        (1, 1),
+    ]

@@ -90,3 +90,11 @@ def test_a_run_has_few_shapes_and_discards_other_cuts_each_epoch(mode):
     assert {size for size, _ in shapes} == {4, 16}
     assert len({frames for _, frames in shapes}) <= 19
     assert not set.intersection(*discarded)
+
+
+def test_cuts_whose_every_size_is_struck_do_not_upset_the_shares():
+    corpora = [np.repeat([1.0, 9.0], 320), np.full(640, 1.0)]
+    planner = make_planner(corpora, [1, 1], size_rules="32", max_seconds=50)
+    summary = summarize(planner, planner.plan(0)).corpora["a"]
+    assert summary.filtered == {"too large for any size in batch.size_rules": 320}
+    assert summary.share_got == 0.5

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 import torch
@@ -85,10 +86,21 @@ def test_a_run_folder_takes_a_longer_run_and_no_other(run, tiny, tmp_path):
     run(*command, "trainer.max_steps=1")
     before = weights(tmp_path)
     assert "seed was 0, and is now 1" in run(*command, "seed=1", status=2).err
+    assert "heads.digits.ctc.weight" in run(*command, "heads.digits.ctc.weight=1", status=2).err
     with FileLock(tmp_path / ".lock"):
         assert "another run" in run(*command, status=2).err
     torch.testing.assert_close(weights(tmp_path), before, atol=0, rtol=0)
     run(*command, "trainer.max_steps=3")
+    assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 3
+
+
+def test_sigterm_saves_and_exits_non_zero(run, tiny, tmp_path, monkeypatch):
+    def terminate(module):
+        if module.global_step == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(MultiCorpusModule, "on_after_backward", terminate)
+    run("train", *tiny, f"run_dir={tmp_path}", status=143)
     assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 3
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from mctrain.data.readers import an4, fsdd, gigaspeech, librispeech, manifest, shar
-from mctrain.data.readers.entry import Entry
+from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
@@ -21,7 +21,7 @@ class Reader(Protocol):
     def files(self, source: Source) -> Iterable[Path]:
         """All that `read` depends on. The index is rebuilt when one of them changes."""
 
-    def read(self, source: Source) -> Iterator[Entry]: ...
+    def read(self, source: Source) -> Iterator[Entry | Dropped]: ...
 
 
 READERS: tuple[Reader, ...] = (an4, fsdd, gigaspeech, librispeech, shar, manifest)

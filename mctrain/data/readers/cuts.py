@@ -1,18 +1,23 @@
 """From lhotse's items to examples: one cut for each supervision, with no markup in its text."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import msgspec
-from lhotse.cut import Cut
+from lhotse.cut import Cut, MixedCut
 from lhotse.cut.set import deserialize_cut
+from msgspec.structs import astuple
 
-from mctrain.data.readers.entry import Entry, segment_entry
-from mctrain.data.readers.gigaspeech import FILLERS, PUNCTUATION_TAGS, strip_markup
+from mctrain.data.readers.entry import Dropped, Entry, segment_entry
+from mctrain.data.readers.gigaspeech import FILLERS, NO_SPEECH, PUNCTUATION_TAGS, strip_markup
+from mctrain.features.frontend import Frontend
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _SAME_SPAN_SECONDS = 0.025
+_OVERHANG_SECONDS = 0.1  # a supervision further outside its cut has words that the cut lacks
+_FRONTEND = Frontend()
 
 
 # These hold just enough to tell whether a line can be copied as it is. Most can, and parsing them
@@ -31,6 +36,13 @@ class _Supervision(msgspec.Struct):
     custom: _Custom | None = None
 
 
+class _Features(msgspec.Struct):
+    type: str
+    num_features: int
+    frame_shift: float
+    sampling_rate: int
+
+
 class _Cut(msgspec.Struct):
     id: str
     type: str
@@ -39,56 +51,88 @@ class _Cut(msgspec.Struct):
     channel: int | list[int] = 0
     supervisions: list[_Supervision] = []
     recording: msgspec.Raw = msgspec.Raw()
-    features: msgspec.Raw = msgspec.Raw()
+    features: _Features | None = None
     custom: _Custom | None = None
 
 
 _decode_cut = msgspec.json.Decoder(_Cut).decode
 
 
-def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry]:
+def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry | Dropped]:
     """The examples in one line of a cuts manifest. Raises ValueError if it is not a cut."""
     cut = _decode_cut(line)
     if origin and origin != _origin(cut) and origin not in map(_origin, cut.supervisions):
         return
     if _is_one_example(cut):
-        text = cut.supervisions[0].text or ""
-        yield Entry(line, cut.id, text, cut.duration, bool(cut.features))
+        stored = cut.features is not None and _FRONTEND.matches(*astuple(cut.features))
+        yield Entry(line, cut.id, cut.supervisions[0].text or "", cut.duration, stored)
         return
+    unscored = _unscored(line.decode())
     try:
-        examples = list(split_cut(parse_cut(line)))
+        for piece in split_cut(parse_cut(line)):
+            yield piece if isinstance(piece, Dropped) else _entry(piece, unscored)
     except (AssertionError, AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"lhotse cannot use cut {cut.id}: {error!r}") from error
-    for example in examples:
-        encoded, text = msgspec.json.encode(example.to_dict()), example.supervisions[0].text or ""
-        unscored = _unscored(line.decode())
-        yield Entry(encoded, example.id, text, example.duration, example.has_features, unscored)
+
+
+def _entry(cut: Cut, unscored_words: frozenset[str]) -> Entry:
+    line, text = msgspec.json.encode(cut.to_dict()), cut.supervisions[0].text or ""
+    return Entry(line, cut.id, text, cut.duration, has_usable_features(cut), unscored_words)
 
 
 def supervision_entries(
     line: bytes, recordings: Mapping[str, bytes], origin: str | None
-) -> Iterator[Entry]:
+) -> Iterator[Entry | Dropped]:
     """The example, if there is one, in a line of a supervisions manifest."""
     supervision = msgspec.json.decode(line, type=_Supervision)
     if supervision.recording_id not in recordings:
         raise ValueError(f"the recordings have no {supervision.recording_id}")
-    text = strip_markup(supervision.text or "")
-    if text is not None and (not origin or origin == _origin(supervision)):
-        recording = msgspec.json.decode(recordings[supervision.recording_id])
-        entry = segment_entry(recording, msgspec.json.decode(line) | {"text": text})
-        yield entry._replace(unscored_words=_unscored(supervision.text or ""))
+    if origin and origin != _origin(supervision):
+        return
+    if (text := strip_markup(supervision.text or "")) is None:
+        yield NO_SPEECH
+        return
+    recording = msgspec.json.decode(recordings[supervision.recording_id])
+    entry = segment_entry(recording, msgspec.json.decode(line) | {"text": text})
+    yield entry._replace(unscored_words=_unscored(supervision.text or ""))
 
 
 def parse_cut(line: bytes) -> Cut:
     return deserialize_cut(msgspec.json.decode(line))
 
 
-def split_cut(cut: Cut) -> Iterator[Cut]:
+def has_usable_features(cut: Cut, frontend: Frontend = _FRONTEND) -> bool:
+    return cut.has_features and frontend.matches(
+        cut.features_type, cut.num_features, cut.frame_shift, cut.sampling_rate
+    )
+
+
+def split_cut(cut: Cut) -> Iterator[Cut | Dropped]:
     """A cut for each supervision. One that a single supervision fills keeps its id."""
-    whole = len(cut.supervisions) == 1 and _fills(cut.supervisions[0], cut)
-    for piece in [cut] if whole else cut.trim_to_supervisions(keep_overlapping=False):
-        if (text := strip_markup(piece.supervisions[0].text or "")) is not None:
-            yield piece.map_supervisions(lambda s, text=text: dataclasses.replace(s, text=text))
+    inside = [
+        s for s in cut.supervisions if max(-s.start, s.end - cut.duration) <= _OVERHANG_SECONDS
+    ]
+    is_filled = any(_fills(supervision, cut) for supervision in inside)
+    if not cut.supervisions:
+        yield Dropped("no supervision")
+    if not is_filled:  # else they are the neighbours that lhotse's trimming leaves in
+        yield from [Dropped("a supervision that runs outside its cut")] * (
+            len(cut.supervisions) - len(inside)
+        )
+    kept = {supervision.id for supervision in inside}
+    cut = cut.filter_supervisions(lambda supervision: supervision.id in kept)
+    if is_filled and len(inside) == 1:
+        pieces = [cut]
+    else:
+        cut = (
+            cut
+            if isinstance(cut, MixedCut)
+            else cut.map_supervisions(lambda s: s.trim(cut.duration))
+        )
+        pieces = cut.trim_to_supervisions(keep_overlapping=False)
+    for piece in pieces:
+        text = strip_markup(piece.supervisions[0].text or "")
+        yield NO_SPEECH if text is None else piece.map_supervisions(partial(replace, text=text))
 
 
 def _is_one_example(cut: _Cut) -> bool:

@@ -21,8 +21,14 @@ class Entry(NamedTuple):
     id: str
     text: str
     seconds: float
-    has_features: bool = False
+    has_features: bool = False  # stored ones, that the model can take
     unscored_words: frozenset[str] = frozenset()  # which its corpus leaves out of scoring
+
+
+class Dropped(NamedTuple):
+    """What a reader yields in place of an entry, so that nothing goes uncounted."""
+
+    reason: str
 
 
 def segment_entry(recording: Manifest, supervision: Manifest) -> Entry:

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from mctrain.data.readers.entry import (
+    Dropped,
     Entry,
     all_channels,
     chosen_part,
@@ -24,6 +25,7 @@ OPTIONS: tuple[str, ...] = ("part",)
 FILLERS = frozenset(["UH", "UHH", "UM", "EH", "MM", "HM", "AH", "HUH", "HA", "ER"])
 PUNCTUATION_TAGS = re.compile(r"<(?:COMMA|PERIOD|QUESTIONMARK|EXCLAMATIONPOINT)>")
 _GARBAGE_TAGS = re.compile(r"<(?:SIL|MUSIC|NOISE|OTHER)>")
+NO_SPEECH = Dropped("tagged as no speech")
 _PARTS = ("XS", "S", "M", "L", "XL", "DEV", "TEST")
 
 
@@ -55,7 +57,7 @@ def files(source: Source) -> list[Path]:
     return [_listing(Path(source.path))]
 
 
-def read(source: Source) -> Iterator[Entry]:
+def read(source: Source) -> Iterator[Entry | Dropped]:
     subset = f"{{{chosen_part(source, _PARTS)}}}"
     listing = _listing(Path(source.path))
     for audio in _audios(listing):
@@ -63,16 +65,16 @@ def read(source: Source) -> Iterator[Entry]:
             continue
         recording = describe_recording(listing.parent / audio.path, audio.aid)
         for segment in segments:
-            if (text := strip_markup(segment.text_tn)) is not None:
-                supervision = {
-                    "id": segment.sid,
-                    "start": segment.begin_time,
-                    "duration": round(segment.end_time - segment.begin_time, 6),
-                    "channel": all_channels(recording),
-                    "text": text,
-                    "speaker": segment.speaker,
-                }
-                yield segment_entry(recording, supervision)._replace(unscored_words=FILLERS)
+            supervision = {
+                "id": segment.sid,
+                "start": segment.begin_time,
+                "duration": round(segment.end_time - segment.begin_time, 6),
+                "channel": all_channels(recording),
+                "text": strip_markup(segment.text_tn),
+                "speaker": segment.speaker,
+            }
+            entry = segment_entry(recording, supervision)._replace(unscored_words=FILLERS)
+            yield NO_SPEECH if supervision["text"] is None else entry
 
 
 def strip_markup(text: str) -> str | None:

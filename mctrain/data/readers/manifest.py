@@ -14,7 +14,7 @@ from typing import IO
 import msgspec
 
 from mctrain.data.readers.cuts import cut_entries, supervision_entries
-from mctrain.data.readers.entry import Entry
+from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
@@ -49,7 +49,7 @@ def files(source: Source) -> list[Path]:
     return [path]
 
 
-def read(source: Source) -> Iterator[Entry]:
+def read(source: Source) -> Iterator[Entry | Dropped]:
     *recordings, path = files(source)
     entries = partial(cut_entries, origin=source.origin)
     if recordings:

@@ -13,7 +13,7 @@ from lhotse.cut import Cut
 from lhotse.shar.utils import fill_shar_placeholder
 
 from mctrain.data.readers.cuts import cut_entries
-from mctrain.data.readers.entry import Entry
+from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.readers.manifest import manifest_lines
 from mctrain.data.source import Source
 from mctrain.errors import UserError
@@ -32,7 +32,7 @@ def files(source: Source) -> list[Path]:
     return [path for shard in shards(source) for path in shard.values()]
 
 
-def read(source: Source) -> Iterator[Entry]:
+def read(source: Source) -> Iterator[Entry | Dropped]:
     for shard in shards(source):
         members = {field: _members(shard[field]) for field in _FIELDS if field in shard}
         with manifest_lines(shard["cuts"]) as lines:

@@ -1,0 +1,46 @@
+"""What a run says of its data and its model before it starts."""
+
+from collections.abc import Iterator
+
+from mctrain.mixing.planner import Planner
+from mctrain.mixing.summary import summarize
+from mctrain.models.frame_output import FrameOutput
+from mctrain.models.recognizer import Recognizer
+from mctrain.training.config import Config
+from mctrain.training.setup import Setup
+
+
+def introduction(model: Recognizer, setup: Setup, config: Config, ranks: int) -> list[str]:
+    """The lines to print. Raises if the first epoch cannot be planned."""
+    return [*_corpora(setup, config), *_discards(setup.planner, ranks), *_model(model)]
+
+
+def _corpora(setup: Setup, config: Config) -> Iterator[str]:
+    for pool, share in zip(setup.planner.pools, setup.planner.quotas.shares(0), strict=True):
+        filtered = "".join(f"; {n:,} left out: {reason}" for reason, n in pool.filtered.items())
+        yield (
+            f"{pool.name}: {len(pool.rows):,} cuts, {pool.seconds / 3600:,.2f} hours, {share:.0%} "
+            f"of the mix, {setup.unknown_rates[pool.name]:.1%} unknown tokens{filtered}"
+        )
+    taught = {config.head_of(corpus.name) for corpus in setup.corpora}
+    for name in config.corpora:
+        if config.head_of(name) not in taught:
+            yield f"{name}: nothing trains its head. To borrow one, set corpora.{name}.head."
+
+
+def _discards(planner: Planner, ranks: int) -> Iterator[str]:
+    planner.spans(0)
+    if planner.merger and (plan := summarize(planner, planner.plan(0, ranks))).merging:
+        shares = ", ".join(f"{name} {c.share_got:.0%}" for name, c in plan.corpora.items())
+        lost = plan.merging.discarded / plan.merging.examples
+        yield f"Size rules discard {lost:.1%} of the first epoch, which leaves {shares}"
+
+
+def _model(model: Recognizer) -> Iterator[str]:
+    for spec in model.spec.heads:
+        for output in model.head(spec.name).outputs.values():
+            if isinstance(output, FrameOutput) and output.denominator:
+                graph = output.denominator.trellis.graph
+                size = f"{graph.states:,} states, {graph.arcs:,} arcs"
+                yield f"{spec.name}: the denominator has {size}"
+    yield f"The model has {sum(p.numel() for p in model.parameters()) / 1e6:.1f} M parameters"
