@@ -15,6 +15,9 @@ corpora:
     valid: {path: "synthetic:commands", part: valid}
     test: {path: "synthetic:commands", part: test}
     weight: 0.4
+head:
+  tokenizer:
+    size: 40 # with whole words for tokens, greedy search drops a word that is said twice
 batch:
   max_seconds: 20
 augment:
