@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
-from operator import eq
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
@@ -30,7 +29,7 @@ from mctrain.text.tokenizer import Tokenizer
 T = TypeVar("T")
 
 _VERSION = 3  # raise it when readers, text rules or these files come to give something else
-_CHUNK = 4096
+_CHUNK = 256  # cuts at a time: so few are freed before the garbage collector has to look at them
 _DTYPES = {
     "ends": "<i8",  # where each cut's line ends in cuts.jsonl
     "seconds": "<f8",
@@ -108,10 +107,13 @@ class Index:
     def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
         def count(folder: Path) -> None:
             texts = with_progress(self.texts(), f"Tokenizing {self.source}", len(self))
-            for chunk in _chunks(map(tokenizer.encode, map(rules, texts))):
-                unknowns = [ids.count(tokenizer.unknown) for ids in chunk]
-                repeats = [sum(map(eq, ids, ids[1:])) for ids in chunk]
-                _append(folder, tokens=list(map(len, chunk)), unknowns=unknowns, repeats=repeats)
+            for chunk in _chunks(map(rules, texts)):
+                ids, tokens = tokenizer.encode_all(chunk)
+                text = np.repeat(np.arange(len(chunk)), tokens)
+                repeated = (ids[1:] == ids[:-1]) & (text[1:] == text[:-1])
+                unknowns = np.bincount(text[ids == tokenizer.unknown], minlength=len(chunk))
+                repeats = np.bincount(text[1:][repeated], minlength=len(chunk))
+                _append(folder, tokens=tokens, unknowns=unknowns, repeats=repeats)
 
         folder = cached_folder(self.folder / "tokens", (rules, tokenizer.model), count)
         return TokenCounts(*(_column(folder, name) for name in TokenCounts._fields))

@@ -143,7 +143,9 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
         x = F.glu(self.gated(self.norm(x))) * valid[..., None]
-        x = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        with torch.autocast("cpu", enabled=False):  # in bfloat16, oneDNN hangs on some shapes
+            x = x.to(self.depthwise.weight.dtype) if x.is_cpu else x
+            x = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
         return self.output(F.silu(self.depthwise_norm(x)))
 
 

@@ -1,6 +1,7 @@
 """Sentencepiece tokenizers, of word pieces or of characters, in which id 0 is blank."""
 
 import io
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from mctrain.errors import UserError, require
@@ -31,13 +33,13 @@ class TokenizerConfig:
         require(self.size > 0, "size", "positive", self.size)
 
 
-class _WordCache(dict[str, tuple[int, ...]]):
+class _WordCache(dict[str, bytes]):
     """Words recur, so this is several times faster than encoding whole sentences."""
 
-    def __init__(self, encode: Callable[[str], tuple[int, ...]]) -> None:
+    def __init__(self, encode: Callable[[str], bytes]) -> None:
         self.encode = encode
 
-    def __missing__(self, word: str) -> tuple[int, ...]:
+    def __missing__(self, word: str) -> bytes:
         if len(self) == _MAX_CACHED_WORDS:
             self.clear()
         return self.setdefault(word, self.encode(word))
@@ -71,14 +73,23 @@ class Tokenizer:
         return tokenizer
 
     def encode(self, text: str) -> list[int]:
-        return list(chain.from_iterable(map(self._word_ids.__getitem__, text.split())))
+        return array("i", self._packed(text)).tolist()
+
+    def encode_all(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of many texts, one text after another, and how many each has."""
+        rows = list(map(self._packed, texts))
+        ids = np.frombuffer(b"".join(rows), np.intc)
+        return ids, np.array(list(map(len, rows))) // ids.itemsize
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._processor.decode([i - self._shift for i in ids]).split())
 
-    def _encode_word(self, word: str) -> tuple[int, ...]:
+    def _packed(self, text: str) -> bytes:
+        return b"".join(map(self._word_ids.__getitem__, text.split()))
+
+    def _encode_word(self, word: str) -> bytes:
         ids = (i + self._shift for i in self._processor.encode(word))
-        return tuple(self.unknown if i == BLANK else i for i in ids)
+        return array("i", [self.unknown if i == BLANK else i for i in ids]).tobytes()
 
 
 def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:

@@ -121,7 +121,8 @@ def test_token_counts_follow_the_rules_and_the_tokenizer(manifest):
     corpus = open_corpus(manifest)
     texts = [text.strip() for text in corpus.texts()]
     letters, pieces = (train_tokenizer(texts, TokenizerConfig(k)) for k in ("characters", "bpe"))
-    tokens, unknowns, _ = corpus.token_counts(TextRules(), letters)
+    tokens, unknowns, repeats = corpus.token_counts(TextRules(), letters)
+    assert repeats.tolist() == [text.count("EE") for text in texts]
     assert (tokens.tolist(), unknowns.sum()) == ([len(text) + 1 for text in texts], 0)
     assert corpus.token_counts(TextRules(), pieces)[0].sum() < tokens.sum()
     assert corpus.token_counts(TextRules(case="lower"), letters)[1].all()
