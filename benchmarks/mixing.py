@@ -22,8 +22,10 @@ from lhotse.dataset import DynamicBucketingSampler, RoundRobinSampler, ZipSample
 
 from benchmarks.harness.meters import in_new_process, peak_megabytes, seconds
 from mctrain.cli.compose import compose_config
+from mctrain.data.corpus import Corpus
 from mctrain.data.readers.entry import describe_recording, segment_entry
 from mctrain.data.samplers import PlanSampler
+from mctrain.data.source import source_list
 from mctrain.data.streaming import StreamSampler
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Columns, Pool
@@ -141,8 +143,16 @@ def time_and_memory(label: str, cuts: int, work: Callable[[], object]) -> None:
 
 
 def measure_indexing(folder: Path, cuts: int) -> None:
-    """All that a first run does before it plans: index, train tokenizers, count tokens."""
-    time_and_memory("Indexing and tokenizing", cuts, partial(Setup.prepare, configure(folder)))
+    config = configure(folder)
+
+    def index() -> None:
+        for name, corpus in config.corpora.items():
+            Corpus.open(name, source_list(corpus.train), config.data)
+
+    time_and_memory("Indexing", cuts, index)
+    time_and_memory(
+        "Training tokenizers and counting tokens for", cuts, partial(Setup.prepare, config)
+    )
 
 
 def measure_planning(folder: Path, cuts: int) -> None:
@@ -164,16 +174,12 @@ def measure_planning(folder: Path, cuts: int) -> None:
 
 def measure_worker(folder: Path) -> None:
     config = configure(folder, "data.workers=1", "batch.max_seconds=100")
-    sizes = []
-    for step, _ in enumerate(
-        islice(MixDataModule(config, Setup.prepare(config), 1).train_dataloader(), 200), 1
-    ):
-        if step in (20, 200):
-            usage = Path(
-                f"/proc/{multiprocessing.active_children()[0].pid}/smaps_rollup"
-            ).read_text()
-            sizes.append(int(re.findall(r"Private_Dirty:\s*(\d+)", usage)[0]) / 1000)
-    print(f"A worker's own memory after 20 and 200 batches: {sizes[0]:.0f}, {sizes[1]:.0f} MB.")
+    loader = MixDataModule(config, Setup.prepare(config), 1).train_dataloader()
+    for step, _ in enumerate(islice(loader, 1000), 1):
+        if step in (100, 1000):
+            usage = Path(f"/proc/{multiprocessing.active_children()[0].pid}/smaps_rollup")
+            kilobytes = int(re.findall(r"Private_Dirty:\s*(\d+)", usage.read_text())[0])
+            print(f"A loader worker's own memory at batch {step:,}: {kilobytes / 1000:.0f} MB.")
 
 
 def main() -> None:
