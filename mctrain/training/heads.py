@@ -12,6 +12,7 @@ from mctrain.files import cached_folder
 from mctrain.graphs import (
     TOPOLOGIES,
     Bigram,
+    Graph,
     GraphTooLarge,
     build_trellis,
     read_graph,
@@ -82,21 +83,20 @@ def _head_spec(
     if head.ctc.weight:
         spec = replace(spec, ctc=FrameOutputSpec(_topology("ctc", head.ctc.topology, tokenizer)))
     if head.mmi.weight:
-        topology, text = (
-            _topology("mmi", head.mmi.topology, tokenizer),
-            _Text(config, [name], corpora),
-        )
-
-        def estimate() -> bytes:
-            tokens = map(tokenizer.encode, text)
-            return Bigram.estimate(tokens, tokenizer.size, head.mmi.min_count).to_bytes()
-
-        mmi = FrameOutputSpec(
-            topology, text.cached("bigram", (tokenizer.model, head.mmi.min_count), estimate)
-        )
-        _check_fits(mmi, head.mmi.max_gigabytes, config.batch.max_seconds / frame_seconds)
+        topology = _topology("mmi", head.mmi.topology, tokenizer)
+        bigram = _bigram(_Text(config, [name], corpora), tokenizer, head.mmi.min_count)
+        mmi = FrameOutputSpec(topology, bigram)
+        batch_frames = config.batch.max_seconds / frame_seconds
+        _check_fits(mmi.name_or_graph, bigram, head.mmi.max_gigabytes, batch_frames)
         spec = replace(spec, mmi=mmi)
     return spec
+
+
+def _bigram(text: _Text, tokenizer: Tokenizer, min_count: int) -> bytes:
+    def estimate() -> bytes:
+        return Bigram.estimate(map(tokenizer.encode, text), tokenizer.size, min_count).to_bytes()
+
+    return text.cached("bigram", (tokenizer.model, min_count), estimate)
 
 
 def _tokenizer(config: Config, head_name: str, corpora: Mapping[str, Corpus]) -> Tokenizer:
@@ -147,16 +147,13 @@ def _topology(output: str, setting: str, tokenizer: Tokenizer) -> str:
     return to_k2_text(graph)
 
 
-def _check_fits(spec: FrameOutputSpec, gigabytes: float, batch_frames: float) -> None:
+def _check_fits(topology: str | Graph, bigram: bytes, gigabytes: float, frames: float) -> None:
     """Building stops as soon as the arcs alone pass the limit."""
+    max_arcs = int(1e9 * gigabytes / _BYTES_PER_ARC)
     try:
-        max_arcs = int(1e9 * gigabytes / _BYTES_PER_ARC)
-        trellis = Denominator(
-            spec.name_or_graph, Bigram.from_bytes(spec.bigram or b""), max_arcs
-        ).trellis
-        needed = (
-            trellis.graph.arcs * _BYTES_PER_ARC + trellis.nodes * batch_frames * _BYTES_PER_CELL
-        ) / 1e9
+        trellis = Denominator(topology, Bigram.from_bytes(bigram), max_arcs).trellis
+        cells = trellis.nodes * frames
+        needed = (trellis.graph.arcs * _BYTES_PER_ARC + cells * _BYTES_PER_CELL) / 1e9
         if needed > gigabytes:
             raise GraphTooLarge(f"with a full batch it needs {needed:.3g} GB")
     except GraphTooLarge as error:
