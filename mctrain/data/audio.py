@@ -30,7 +30,6 @@ class Utterance:
 
     def load(self, frontend: Frontend, speed: float = 1.0) -> Tensor:
         """The encoder's input, never longer than the cut's duration gives."""
-        self.check_files(frontend)
         stored = has_usable_features(self.cut, frontend)
         try:
             fetch_data(self.cut)
@@ -38,6 +37,7 @@ class Utterance:
             if not np.isfinite(inputs.numpy()).all():
                 raise ValueError("it holds NaN or infinite values.")
         except Exception as error:  # lhotse passes on the errors of all its back ends
+            self.check_files(frontend)  # which words the commonest causes better
             cause = str(error).partition("\n")[0].partition("[extra info]")[0]
             files = "".join(f", {self.root / path}" for path in _files(self.cut, stored))
             raise UserError(f"cannot load {self._label()}{files}: {cause}") from error

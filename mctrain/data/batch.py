@@ -97,8 +97,8 @@ class BatchLoader:
             length = int(self.frontend.lengths(seconds))
             width += -width % _TARGET_WIDTH_STEP
         return Batch(
-            *pad_rows(rows, (length, *self.frontend.row_shape), torch.float32),
-            *pad_rows(tokens, (width,), torch.int64),
+            *_pad_rows(rows, (length, *self.frontend.row_shape), torch.float32),
+            *_pad_rows(tokens, (width,), torch.int64),
             origins=tuple(utterance.origin for utterance in utterances),
             ids=tuple(utterance.cut.id for utterance in utterances),
             texts=tuple(texts),
@@ -107,7 +107,7 @@ class BatchLoader:
         )
 
 
-def pad_rows(
+def _pad_rows(
     rows: list[Tensor], shape: tuple[int, ...], dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """The rows, each padded with zeros to `shape`, and their lengths."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -11,10 +10,6 @@ from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
 from mctrain.mixing.draws import speed_factors
 from mctrain.mixing.planner import Plan, Planner
-
-
-class Sampler(Protocol):
-    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]: ...
 
 
 @dataclass(frozen=True)

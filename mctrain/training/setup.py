@@ -64,7 +64,7 @@ class Setup:
 
 def _check_paths(config: Config) -> None:
     """Name all that is missing at once, before any of the rest is indexed."""
-    lines = []
+    lines, from_recipe = [], False
     for name, corpus in config.corpora.items():
         missing = [
             f"corpora.{name}.{role}: {source.path} does not exist."
@@ -75,15 +75,17 @@ def _check_paths(config: Config) -> None:
         lines += missing
         if missing and corpus.download:
             lines.append(f"  Get {name} from {corpus.download}")
-    if any(line.startswith(" ") for line in lines):
+            from_recipe = True
+    if from_recipe:
         lines.append(f"Recipes look under data_root, which is {config.data_root}.")
     if lines:
         raise UserError("\n".join(lines))
 
 
 def _training_corpora(config: Config) -> Iterator[tuple[str, Corpus]]:
+    held_out = {name: where.hold_out for name, where in config.validation_sets().items()}
     for name, settings in config.corpora.items():
         if settings.train:
             corpus = Corpus.open(name, source_list(settings.train), config.data)
-            holds_out = settings.hold_out and not settings.valid
-            yield name, corpus.hold_out(settings.hold_out or 0)[0] if holds_out else corpus
+            share = held_out.get(name)
+            yield name, corpus.hold_out(share)[0] if share else corpus
