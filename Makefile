@@ -7,7 +7,7 @@ READY_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 TOPICS ?= loss training_step graphs mixing
 K2_PYTHON ?= python3.9
 
-.PHONY: demo test lint bench test-gpu test-k2
+.PHONY: demo test test-slow lint bench test-gpu test-k2
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -26,12 +26,16 @@ lint: $(INSTALLED)
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
+# Kills, several nodes, launchers, sclite and a browser. It needs the programs sctk and chromium.
+test-slow: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow
+
 bench:
 	set -e; for topic in $(TOPICS); do $(READY_PYTHON) -m benchmarks.$$topic; echo; done
 
 test-gpu:
 	$(READY_PYTHON) -c "import torch; torch.cuda.init()"
-	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses tests/graphs/test_scoring.py
+	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses tests/lattice tests/graphs/test_scoring.py
 
 # A k2 that pip installs unaided. It needs Python 3.9, and brings its own torch.
 .venv-k2/installed:

@@ -2,6 +2,9 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 
 class UserError(ValueError):
@@ -20,3 +23,10 @@ def suggest(name: object, known: Iterable[str]) -> str:
     swapped = [option for option in known if sorted(option.lower()) == sorted(typed)]
     nearest = swapped or difflib.get_close_matches(typed, known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def optional_module(name: str, extra: str) -> ModuleType:
+    """Import a library that only one of the package's extras installs."""
+    if find_spec(name) is None:
+        raise UserError(f"this needs {name}. Install it with: pip install 'mctrain[{extra}]'")
+    return import_module(name)

@@ -1,29 +1,107 @@
-"""Atomic writes of files, and of the folders of a cache."""
+"""Reads users' text files, and writes files and the folders of a cache atomically."""
 
+import gzip
 import hashlib
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from filelock import FileLock
+
+from mctrain.errors import UserError
+
+_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%~]|^\.')
+_MAX_NAME_BYTES = 180
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The stripped lines of a text file that are not blank."""
+    with _text_file(path) as file:
+        for number, line in enumerate(file, 1):
+            if line := line.strip():
+                yield number, line
+
+
+def read_text(path: Path) -> str:
+    with _text_file(path) as file:
+        return file.read()
+
+
+@contextmanager
+def _text_file(path: Path) -> Iterator[TextIO]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"{path} cannot be read: {cause}.") from error
+
+
+def escaped(text: str, special: re.Pattern[str]) -> str:
+    """With the characters that mean something to a format written as in a URL."""
+    return special.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
+
+
+class DistinctNames:
+    """Turns any texts into file names that stay in their folder, and differ on any file system."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def __call__(self, text: str) -> str:
+        name = escaped(text, _UNSAFE).encode()[:_MAX_NAME_BYTES].decode(errors="ignore") or "%"
+        self._uses[key := unicodedata.normalize("NFC", name).casefold()] += 1
+        return name if self._uses[key] == 1 else f"{name}~{self._uses[key]}"
+
+
+@contextmanager
+def atomic_path(path: Path, sync: bool = True) -> Iterator[Path]:
+    """A file to write, which replaces `path` once it is whole, and with `sync` on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    try:
+        yield partial
+        if sync:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def atomic_writer(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that replaces `path` once it is whole and on disk, and not before."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def line_writer(path: Path) -> Iterator[Callable[[str], object]]:
+    """A function that adds a line to an atomic file, which is gzipped if its name says so."""
+    with atomic_writer(path) as file, ExitStack() as stack:
+        is_packed = path.suffix.lower() == ".gz"
+        sink = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)) if is_packed else file
+        yield lambda line: sink.write(line.encode() + b"\n")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with line_writer(path) as write:
+        for line in lines:
+            write(line)
 
 
 def write_text(path: Path, text: str) -> None:

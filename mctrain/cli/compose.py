@@ -24,7 +24,7 @@ from mctrain.training.config import Config
 # A wheel has conf/ inside the package. A checkout, and so an editable install, has it beside.
 _PACKAGE = Path(str(files("mctrain")))
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").exists() else _PACKAGE.parent / "conf"
-_GROUPS = {"recipe": "+", "encoder": ""}  # and the prefix that Hydra wants for each
+_GROUPS = {"recipe": "+", "sweep": "+", "encoder": ""}  # and the prefix that Hydra wants for each
 _REPLACED_WHOLE = re.compile(r"corpora\.[^.]+\.(train|valid|test|weight)")
 
 

@@ -1,34 +1,62 @@
 """What `mctrain eval` scores, given its options."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any
 
-import yaml
-
-from mctrain.cli.settings import parse
-from mctrain.data.source import SYNTHETIC, EvaluationSet, Source, Sources, source_list
+from mctrain.cli.sources import named_sources
+from mctrain.data.corpus import Corpus
+from mctrain.data.source import DataConfig, EvaluationSet
 from mctrain.errors import UserError
+from mctrain.inference.evaluation import Evaluation, evaluate
 from mctrain.inference.model import Model
+from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.statistics import compare
 
 
-def chosen_sets(model: Model, data: str | None, head: str | None) -> dict[str, EvaluationSet]:
-    """The data given, else the run's own sets. A head given decodes all of them."""
+def chosen_corpora(
+    model: Model, data: str | None, part: str | None, head: str | None, allow_commands: bool
+) -> list[tuple[Corpus, str]]:
+    """The data given, else the run's own sets, each with its head or else the one given."""
+    sets = model.evaluation_sets
     if data:
-        sources = _sources(data)
-        name = Path(sources[0].path.removeprefix(SYNTHETIC)).name.partition(".")[0]
-        return {name: EvaluationSet(sources, model.network.head(head).name)}
-    if not model.evaluation_sets:
+        name, sources = named_sources(data, part)
+        sets = {name: EvaluationSet(sources, model.network.head(head).name)}
+    elif part:
+        raise UserError("--part needs --data.")
+    elif not sets:
         raise UserError("this model's run had no test or validation set. Give one with --data.")
-    sets = model.evaluation_sets.items()
-    return {name: replace(s, head=model.network.head(head or s.head).name) for name, s in sets}
+    config = DataConfig(allow_commands=allow_commands)
+    heads = [model.network.head(head or where.head).name for where in sets.values()]
+    corpora = [Corpus.for_evaluation(name, where, config) for name, where in sets.items()]
+    return list(zip(corpora, heads, strict=True))
 
 
-def _sources(text: str) -> list[Source]:
-    """A path, or a source or a list of them as a config would have it."""
-    try:
-        value = yaml.safe_load(text) if text.startswith(("{", "[")) else text
-    except yaml.YAMLError as error:
-        raise UserError(f"--data must be a path or {{path: ..., part: ...}}: {error}") from error
-    if not (sources := source_list(parse(Sources, value, "--data"))):
-        raise UserError("--data is empty.")
-    return sources
+class Scorer:
+    def __init__(self, model: Model, settings: dict[str, Any]) -> None:
+        self.model, config = model, SearchConfig(**settings)
+        self._search = cache(lambda head: Search(model.network.head(head), config))
+
+    def score(
+        self, corpus: Corpus, head: str, matrix: bool = False, rival: "Scorer | None" = None
+    ) -> Evaluation:
+        own = evaluate(self.model.network, corpus, self._search(head))
+        extras = dict(own.extras)
+        if matrix:
+            scores = {h: own if h == head else self.score(corpus, h) for h in self.model.heads}
+            extras["heads"] = {
+                name: evaluation.score.report() for name, evaluation in scores.items()
+            }
+        if rival:
+            heads = rival.model.heads
+            other = rival.score(corpus, heads[0] if len(heads) == 1 else head)
+            if [u.reference for u in own.utterances] != [u.reference for u in other.utterances]:
+                raise UserError(
+                    f"the two models' text rules give {corpus.name} different references, so they "
+                    "cannot be compared."
+                )
+            extras["against"] = {
+                "wer": other.score.wer,
+                **asdict(compare(own.counts, other.counts)),
+            }
+        return replace(own, extras=extras)

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import islice, product
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from mctrain.cli.compose import (
 )
 from mctrain.cli.tables import print_scores
 from mctrain.terminal import say
+from mctrain.training.checkpoints import Terminated
 from mctrain.training.config import Config
 from mctrain.training.run import train
 
@@ -73,25 +75,31 @@ def _sweep_job(composed: DictConfig) -> float:
     return _run(config, [*job.overrides.task, *searched])
 
 
-def _run(config: Config, overrides: Sequence[str]) -> float:
+def quiet_libraries() -> None:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", message=".*LeafSpec")  # Lightning's use of torch, not ours
+
+
+def _run(config: Config, overrides: Sequence[str]) -> float:
+    quiet_libraries()
     torch.set_flush_denormal(True)  # a CPU is many times slower on them
     # Lightning starts the other ranks from the command line, which must lead them to this run.
     with (
-        _command_line([*overrides, f"run_dir={quoted(config.run_dir)}"], subcommand=True),
+        _command_line(["train", *overrides, f"run_dir={quoted(config.run_dir)}"]),
+        _as_main_module(),
         _fresh_ranks(),
     ):
         try:
             outcome = train(config)
-        except SIGTERMException:  # Lightning would exit with status 0
+        except (Terminated, SIGTERMException):  # Lightning would exit with status 0
+            say(f"Stopped by SIGTERM. The same command with run_dir={config.run_dir} goes on")
             sys.exit(128 + signal.SIGTERM)
     if outcome is None:
         return math.nan
     print_scores(outcome.evaluations)
-    say(f"The model and its results are in {config.run_dir}")
+    say(f"The model, its results and report.html are in {config.run_dir}")
     return math.nan if outcome.validation_wer is None else outcome.validation_wer
 
 
@@ -109,11 +117,20 @@ def _fresh_ranks() -> Iterator[None]:
 
 
 @contextmanager
-def _command_line(arguments: Sequence[str], subcommand: bool = False) -> Iterator[None]:
-    original = sys.argv
-    is_script = Path(original[0]).name == "train.py"
-    sys.argv = [original[0], *["train"] * (subcommand and not is_script), *arguments]
+def _command_line(arguments: Sequence[str]) -> Iterator[None]:
+    original, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
         yield
     finally:
         sys.argv = original
+
+
+@contextmanager
+def _as_main_module() -> Iterator[None]:
+    """Have Lightning start ranks with `python -m mctrain`, whatever started this process."""
+    main = sys.modules["__main__"]
+    original, main.__spec__ = main.__spec__, find_spec("mctrain.__main__")
+    try:
+        yield
+    finally:
+        main.__spec__ = original

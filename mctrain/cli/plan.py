@@ -13,6 +13,7 @@ from mctrain.mixing.summary import summarize
 from mctrain.terminal import with_progress
 from mctrain.training.config import Config
 from mctrain.training.setup import Setup
+from mctrain.training.trainer import check_arguments
 
 
 def show_plan(config: Config, epoch: int, ranks: int, batches: Path | None, as_json: bool) -> None:
@@ -21,6 +22,7 @@ def show_plan(config: Config, epoch: int, ranks: int, batches: Path | None, as_j
             f"the {config.mix.sampler} sampler draws its batches as it reads, so it has no plan. "
             "With mix.sampler=plan you see the filters and quotas, which both samplers share."
         )
+    check_arguments(config.trainer)
     setup = Setup.prepare(config)
     plan = setup.planner.plan(epoch, ranks)
     if batches:

@@ -12,6 +12,11 @@ from mctrain.errors import UserError, suggest
 def parse(kind: Any, value: object, name: str = "") -> Any:
     """`value` as a `kind`. `name` is its dotted place in the config."""
     arms = get_args(kind) if isinstance(kind, UnionType) else (kind,)
+    if isinstance(value, dict) and len(arms) > 1 and all(hasattr(arm, "kind") for arm in arms):
+        kinds = {arm.kind: arm for arm in arms}
+        if (chosen := value.get("kind", arms[0].kind)) not in kinds:
+            raise UserError(f"{name}.kind cannot be {chosen!r}. {suggest(chosen, kinds)}")
+        arms = (kinds[chosen],)
     for arm in arms:
         if isinstance(value, dict) and dataclasses.is_dataclass(arm):
             return _parse_section(arm, value, f"{name}." if name else "")

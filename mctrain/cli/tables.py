@@ -1,23 +1,88 @@
 """Results as tables on standard output."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from textwrap import shorten
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from mctrain.inference.evaluation import Evaluation
 from mctrain.mixing.summary import MergeSummary, PlanSummary
 
+if TYPE_CHECKING:  # a command should not wait for the imports of the others
+    from mctrain.inference.align_corpus import Summary
+    from mctrain.inference.evaluation import Evaluation
+    from mctrain.training.check import Findings
 
-def print_scores(evaluations: Mapping[str, Evaluation]) -> None:
+
+def print_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
+    if not evaluations:
+        return
     rows = [
-        [name, e.head, f"{s.wer:.2f}%", f"{s.cer:.2f}%", s.errors, s.words, s.utterances]
+        [
+            name,
+            e.head,
+            f"{s.wer:.2f}%",
+            "{:.1f}-{:.1f}".format(*e.interval),
+            f"{s.cer:.2f}%",
+            s.substitutions,
+            s.deletions,
+            s.insertions,
+            s.words,
+            f"{e.real_time_factor:.4f}",
+        ]
         for name, e in evaluations.items()
         for s in [e.score]
     ]
-    if rows:
-        _print_table(["corpus", "head", "WER", "CER", "errors", "words", "utterances"], rows)
+    _print_table(["corpus", "head", "WER", "95%", "CER", "sub", "del", "ins", "words", "RTF"], rows)
+    extras = {name: evaluation.extras for name, evaluation in evaluations.items()}
+    if matrix := {name: own["heads"] for name, own in extras.items() if "heads" in own}:
+        header = ["WER with head", *next(iter(matrix.values()))]
+        _print_table(
+            header, ([c, *(f"{s['wer']:.2f}%" for s in row.values())] for c, row in matrix.items())
+        )
+    for name, own in extras.items():
+        if delay := own.get("delay_ms"):
+            print(
+                f"{name}: words come {delay['median']:.0f} ms after they end (median; 90% within "
+                f"{delay['p90']:.0f} ms)"
+            )
+        if other := own.get("against"):
+            low, high = other["interval"]
+            print(
+                f"{name}: {other['difference']:+.2f} points against the other's "
+                f"{other['wer']:.2f}% (95%: {low:+.2f} to {high:+.2f}), p = {other['p_value']:.4f}"
+            )
+
+
+def print_findings(findings: "Findings") -> None:
+    for fault in findings.faults:
+        print(f"{'error' if fault.stops_training else 'warning'}: {fault.message}")
+    for name, rate in findings.unknown_rates.items():
+        print(f"{name}: {rate:.2%} unknown tokens")
+    kinds = Counter(fault.kind for fault in findings.faults)
+    listed = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "no faults"
+    print(
+        f"{findings.cuts:,} cuts: {listed}. "
+        f"{'It will train' if findings.trains else 'Training would fail'}."
+    )
+
+
+def print_alignment_summary(summary: "Summary", folder: Path) -> None:
+    print(f"Aligned {summary.aligned:,} utterances into {folder}")
+    if summary.unaligned:
+        print(f"{len(summary.unaligned):,} could not be, and unaligned.jsonl lists them:")
+        for line in summary.unaligned[:5]:
+            print(f"  {line['id']}: {line['reason']}")
+    if summary.worst:
+        print("The worst fits, of all in ranking.jsonl:")
+        for fit in summary.worst:
+            print(f"  {fit['score']:7.2f}  {fit['id']}  {shorten(str(fit['text']), 60)}")
+    if summary.kept is not None:
+        print(f"kept.jsonl.gz has the best {summary.kept:,}")
 
 
 def print_plan(plan: PlanSummary, unknown_rates: Mapping[str, float]) -> None:
@@ -69,7 +134,7 @@ def _print_merging(merging: MergeSummary) -> None:
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for number, title in enumerate(header):
         table.add_column(title, justify="right" if number else "left", overflow="fold")
     for row in rows:

@@ -1,7 +1,8 @@
 """The batch that a model sees, and the loader that makes it from what a sampler chose."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from mctrain.data.audio import Utterance
+from mctrain.data.noise import NOISE, Noise
+from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.augment import AugmentConfig, mask_features
 from mctrain.features.frontend import Frontend
@@ -39,11 +42,21 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Skipped:
+    """A cut that could not be loaded."""
+
+    corpus: str
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Batch:
-    """B rows. There are none only where an epoch has too few cuts for every rank to get some."""
+    """B rows. There are none if all were skipped, or an epoch had too few for every rank."""
 
     inputs: Tensor  # (B, frames, bins), or (B, samples)
     input_lengths: Tensor  # (B,). Lengths stay on the CPU, so that reading them stalls no device
+    loudness: Tensor  # (B, frames) for each 10 ms, from before any masks
     targets: Tensor  # (B, U), in the tokens of each row's own head
     target_lengths: Tensor  # (B,)
     origins: tuple[str, ...]  # each row's corpus
@@ -51,6 +64,7 @@ class Batch:
     texts: tuple[str, ...]  # normalised, and never through a tokenizer
     seconds: tuple[float, ...]  # as recorded
     position: Position | None
+    skipped: tuple[Skipped, ...] = ()
 
     def rows_by_origin(self) -> dict[str, Tensor]:
         rows: dict[str, list[int]] = {}
@@ -59,15 +73,14 @@ class Batch:
         return {origin: torch.tensor(numbers) for origin, numbers in rows.items()}
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Self:
-        inputs, targets = (x.to(device, non_blocking=non_blocking) for x in self._device_tensors())
-        return replace(self, inputs=inputs, targets=targets)
+        return self._moved(lambda values: values.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Self:
-        inputs, targets = (x.pin_memory() for x in self._device_tensors())
-        return replace(self, inputs=inputs, targets=targets)
+        return self._moved(Tensor.pin_memory)
 
-    def _device_tensors(self) -> tuple[Tensor, Tensor]:
-        return self.inputs, self.targets
+    def _moved(self, move: Callable[[Tensor], Tensor]) -> Self:
+        inputs, loudness, targets = map(move, (self.inputs, self.loudness, self.targets))
+        return replace(self, inputs=inputs, loudness=loudness, targets=targets)
 
 
 @dataclass(frozen=True)
@@ -77,13 +90,22 @@ class BatchLoader:
     frontend: Frontend
     text: Mapping[str, tuple[TextRules, Tokenizer]]  # for each origin
     augment: AugmentConfig | None = None
+    noise: Noise | None = None
 
     def __getitem__(self, request: Request) -> Batch:
-        utterances = request.utterances
-        speeds = request.speeds or [1.0] * len(utterances)
-        rows = [u.load(self.frontend, speed) for u, speed in zip(utterances, speeds, strict=True)]
-        if self.augment and request.position and self.frontend.kind == "fbank":
-            rng = np.random.default_rng(request.position.seed)
+        rng = np.random.default_rng(request.position.seed) if request.position else None
+        utterances, rows = [], []
+        skipped: list[Skipped] = []
+        for u, speed in zip(request.utterances, request.speeds or repeat(1.0), strict=False):
+            try:
+                rows.append(
+                    self._augmented(u, speed, rng, skipped) if rng else u.load(self.frontend)
+                )
+                utterances.append(u)
+            except UserError as error:
+                skipped.append(Skipped(u.origin, u.cut.id, str(error)))
+        loudness = list(map(self.frontend.loudness, rows))
+        if self.augment and rng and self.frontend.kind == "fbank":
             for features in filter(len, rows):
                 mask_features(features, self.augment, rng)
         texts, tokens = [], []
@@ -91,20 +113,35 @@ class BatchLoader:
             rules, tokenizer = self.text[utterance.origin]
             texts.append(rules(utterance.text))
             tokens.append(torch.tensor(tokenizer.encode(texts[-1]), dtype=torch.int64))
-        length, width = (max(map(len, column), default=0) for column in (rows, tokens))
+        length, frames, width = (max(map(len, c), default=0) for c in (rows, loudness, tokens))
         if request.padded_frames:
-            seconds = np.float64(request.padded_frames / FRAMES_PER_SECOND)
-            length = int(self.frontend.lengths(seconds))
+            frames = request.padded_frames
+            length = int(self.frontend.lengths(np.float64(frames / FRAMES_PER_SECOND)))
             width += -width % _TARGET_WIDTH_STEP
         return Batch(
             *_pad_rows(rows, (length, *self.frontend.row_shape), torch.float32),
+            _pad_rows(loudness, (frames,), torch.float32)[0],
             *_pad_rows(tokens, (width,), torch.int64),
             origins=tuple(utterance.origin for utterance in utterances),
             ids=tuple(utterance.cut.id for utterance in utterances),
             texts=tuple(texts),
             seconds=tuple(utterance.cut.duration for utterance in utterances),
             position=request.position,
+            skipped=tuple(skipped),
         )
+
+    def _augmented(
+        self, utterance: Utterance, speed: float, rng: np.random.Generator, skipped: list[Skipped]
+    ) -> Tensor:
+        def change(samples: np.ndarray, rate: int) -> np.ndarray:
+            utterance.refuse_silence(samples)
+            try:
+                return self.noise.add(samples, rate, rng) if self.noise else samples
+            except UserError as error:
+                skipped.append(Skipped(NOISE, utterance.cut.id, str(error)))
+                return samples
+
+        return utterance.load(self.frontend, speed, change)
 
 
 def _pad_rows(

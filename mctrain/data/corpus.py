@@ -13,6 +13,7 @@ import numpy as np
 
 from mctrain.data.audio import Utterance, find_root
 from mctrain.data.index import COPY_BITS, Index, TokenCounts
+from mctrain.data.readers import Reader
 from mctrain.data.source import DataConfig, EvaluationSet, Source
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
@@ -32,9 +33,14 @@ class Corpus:
     rows: np.ndarray
 
     @classmethod
-    def open(cls, name: str, sources: Sequence[Source], config: DataConfig) -> Self:
+    def open(
+        cls, name: str, sources: Sequence[Source], config: DataConfig, reader: Reader | None = None
+    ) -> Self:
+        return cls.of(name, [Index.open(source, config, reader) for source in sources])
+
+    @classmethod
+    def of(cls, name: str, opened: Sequence[Index]) -> Self:
         # A pair of manifests may be listed by both of its files, and is still one source.
-        opened = (Index.open(source, config) for source in sources)
         indexes = tuple({index.folder: index for index in opened}.values())
         roots = tuple(map(find_root, indexes))
         return cls(name, indexes, roots, np.arange(sum(map(len, indexes)), dtype=np.int32))
@@ -53,9 +59,8 @@ class Corpus:
 
     def check_files(self, frontend: Frontend) -> None:
         """Raise if a cut in use names a file that does not exist."""
-        for rows in np.array_split(self.rows, 1 + len(self.rows) // _ROWS_AT_ONCE):
-            for utterance in self.utterances(rows):
-                utterance.check_files(frontend)
+        for utterance in self.each(self.rows):
+            utterance.check_files(frontend)
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -92,6 +97,11 @@ class Corpus:
                 found[position] = Utterance(self.name, cut, root)
             first += len(index)
         return [found[position] for position in range(len(rows))]
+
+    def each(self, rows: np.ndarray) -> Iterator[Utterance]:
+        """As `utterances`, but never holding many."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            yield from self.utterances(rows[start : start + _ROWS_AT_ONCE])
 
     def sample(self, count: int) -> Self:
         """At most `count` rows, chosen by id, so the same ones whatever the seed or the order."""

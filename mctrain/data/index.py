@@ -15,7 +15,8 @@ import msgspec
 import numpy as np
 from lhotse.cut import Cut
 
-from mctrain.data.readers import reader_for
+from mctrain.data.readers import Reader, reader_for
+from mctrain.data.readers.clips import entries
 from mctrain.data.readers.cuts import parse_cut
 from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.source import DataConfig, Source
@@ -28,7 +29,7 @@ from mctrain.text.tokenizer import Tokenizer
 
 T = TypeVar("T")
 
-_VERSION = 3  # raise it when readers, text rules or these files come to give something else
+_VERSION = 4  # raise it when readers, text rules or these files come to give something else
 _CHUNK = 256  # cuts at a time: so few are freed before the garbage collector has to look at them
 _DTYPES = {
     "ends": "<i8",  # where each cut's line ends in cuts.jsonl
@@ -39,6 +40,7 @@ _DTYPES = {
     "unknowns": "<i4",
     "repeats": "<i4",
 }
+_MAX_FAULTS = 1000  # after which a source is taken to be something else altogether
 COPY_BITS = 0xFFFF
 _PERTURBATIONS = re.compile(r"_(?:[stv]p[\d.]+|rvb)")  # speed, tempo, volume, reverberation
 _COMMAND = re.compile(rb'"type"\s*:\s*"command"|"pipe:')
@@ -63,18 +65,26 @@ class Index:
         self.unscored_words = frozenset(facts["unscored_words"])
         self.runs_commands: bool = facts["runs_commands"]
         self.dropped: Counter[str] = Counter(facts["dropped"])  # by its reader, for each reason
+        self.faults: list[str] = facts["faults"]
 
     @classmethod
-    def open(cls, source: Source, config: DataConfig) -> Self:
+    def open(cls, source: Source, config: DataConfig, reader: Reader | None = None) -> Self:
         """Index the source, unless the cache holds an index of it as it now is."""
         cache = Path(config.cache_dir).expanduser().absolute()
         source = Source(str(synthetic_manifest(source, cache))) if source.is_synthetic else source
         source = source.absolute()
-        reader = reader_for(source)
+        reader = reader_for(source, reader)
         try:
             stamps = sorted(map(_stamp, reader.files(source)))
-            key = (_VERSION, reader.LAYOUT, source.part, source.origin, stamps)
-            fill = partial(_write_index, source, reader.read(source))
+            key = (
+                _VERSION,
+                reader.LAYOUT,
+                source.part,
+                source.origin,
+                config.allow_commands,
+                stamps,
+            )
+            fill = partial(_write_index, source, reader, config.allow_commands)
             index = cls(source, cached_folder(cache / "index", key, fill))
         except OSError as error:
             raise UserError(f"cannot index {source}: {error}") from error
@@ -83,6 +93,8 @@ class Index:
                 f"{source} holds shell commands. If you trust it, let them run with "
                 "data.allow_commands=true (in training) or --allow-commands."
             )
+        if index.faults:
+            raise BadLines(index.faults, index)
         return index
 
     def __len__(self) -> int:
@@ -119,6 +131,19 @@ class Index:
         return TokenCounts(*(_column(folder, name) for name in TokenCounts._fields))
 
 
+class BadLines(UserError):
+    """`index` holds the source's other lines, if it has any."""
+
+    def __init__(self, faults: list[str], index: Index | None = None) -> None:
+        more = (
+            f"\nThere are {len(faults) - 1:,} more, which `mctrain check` lists."
+            if faults[1:]
+            else ""
+        )
+        super().__init__(faults[0] + more)
+        self.faults, self.index = faults, index
+
+
 def id_hash(cut_id: str) -> int:
     """64 bits. Those of lhotse's perturbed copies of one cut differ only in `COPY_BITS`."""
     original = _PERTURBATIONS.sub("", cut_id).encode()
@@ -126,20 +151,27 @@ def id_hash(cut_id: str) -> int:
     return digest & ~COPY_BITS | zlib.crc32(cut_id.encode()) & COPY_BITS
 
 
-def _write_index(source: Source, found: Iterable[Entry | Dropped], folder: Path) -> None:
+def _write_index(source: Source, reader: Reader, run_commands: bool, folder: Path) -> None:
+    found = entries(reader.read(source), run_commands)
     unscored_words: set[str] = set()
     runs_commands = False
     dropped: Counter[str] = Counter()
 
-    def entries() -> Iterator[Entry]:
+    faults: list[str] = []
+
+    def usable() -> Iterator[Entry]:
         for item in with_progress(found, f"Indexing {source}"):
             if isinstance(item, Entry):
                 yield item
-            else:
+            elif isinstance(item, Dropped):
                 dropped[item.reason] += 1
+            elif len(faults) < _MAX_FAULTS:
+                faults.append(item.message)
+            else:
+                return
 
     with (folder / "cuts.jsonl").open("wb") as cuts, (folder / "texts.txt").open("wb") as texts:
-        for chunk in _chunks(entries()):
+        for chunk in _chunks(usable()):
             lines, ids, transcripts, seconds, has_features, unscored = zip(*chunk, strict=True)
             ends = cuts.tell() + np.cumsum([len(line) + 1 for line in lines])
             hashes = list(map(id_hash, ids))
@@ -148,6 +180,8 @@ def _write_index(source: Source, found: Iterable[Entry | Dropped], folder: Path)
             texts.write("".join(text.replace("\n", " ") + "\n" for text in transcripts).encode())
             unscored_words.update(*set(unscored))
             runs_commands = runs_commands or any(map(_runs_command, lines))
+        if faults and not cuts.tell():
+            raise BadLines(faults)
         if not cuts.tell():
             raise UserError(
                 f"{source} has no cut with a whole supervision. Check its part or origin."
@@ -156,6 +190,7 @@ def _write_index(source: Source, found: Iterable[Entry | Dropped], folder: Path)
         "unscored_words": sorted(unscored_words),
         "runs_commands": runs_commands,
         "dropped": dropped,
+        "faults": faults,
     }
     (folder / "facts.json").write_text(json.dumps(facts))
 
@@ -167,7 +202,10 @@ def _runs_command(line: bytes) -> bool:
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int]:
-    status = path.stat()
+    try:
+        status = path.stat()
+    except OSError:  # what is missing is named when it is read
+        return str(path), -1, 0, 0
     return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

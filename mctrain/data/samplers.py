@@ -8,6 +8,7 @@ import numpy as np
 from mctrain.data.audio import Utterance
 from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
+from mctrain.mixing.by_length import batches_by_length
 from mctrain.mixing.draws import speed_factors
 from mctrain.mixing.planner import Plan, Planner
 
@@ -64,12 +65,3 @@ class EvaluationSampler:
     def __iter__(self) -> Iterator[Request]:
         yield from (Request(corpus.utterances(rows)) for corpus, rows in self._batches)
         yield from [Request([])] * self._idle_steps
-
-
-def batches_by_length(seconds: np.ndarray, max_seconds: float) -> Iterator[np.ndarray]:
-    """Positions in `seconds`, longest first. One that is over the limit gets a batch to itself."""
-    order = np.argsort(-seconds, kind="stable")
-    while len(order):
-        size = max(1, int(max_seconds / max(seconds[order[0]], 0.1)))
-        yield order[:size]
-        order = order[size:]

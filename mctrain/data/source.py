@@ -21,6 +21,10 @@ class Source:
     def is_synthetic(self) -> bool:
         return self.path.startswith(SYNTHETIC)
 
+    @property
+    def exists(self) -> bool:
+        return self.is_synthetic or Path(self.path).exists()
+
     def absolute(self) -> Self:
         """The same source, wherever the command is run."""
         if self.is_synthetic:

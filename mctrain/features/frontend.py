@@ -1,18 +1,16 @@
 """Resampling, speed perturbation and log-mel features."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import soxr
 import torch
-from lhotse import Fbank, FbankConfig
 from torch import Tensor
 
 from mctrain.features import FRAMES_PER_SECOND
-
-_MIN_SAMPLES_FOR_A_WINDOW = 400
+from mctrain.features.fbank import fbank
+from mctrain.features.loudness import loudness
 
 
 @dataclass(frozen=True)
@@ -28,18 +26,32 @@ class Frontend:
         """The shape of one step of the input."""
         return (self.mel_bins,) if self.kind == "fbank" else ()
 
+    @property
+    def rows_per_frame(self) -> int:
+        """The steps of the input in 10 ms."""
+        return 1 if self.kind == "fbank" else self.sample_rate // FRAMES_PER_SECOND
+
     def __call__(self, samples: np.ndarray, sample_rate: int, speed: float = 1.0) -> Tensor:
         """Mono float32 samples in [-1, 1] -> (frames, mel_bins), or (samples,) for a waveform."""
         if sample_rate * speed != self.sample_rate:
             # Playing faster is reading at a higher rate, so one pass does both jobs.
             samples = soxr.resample(samples, sample_rate * speed, self.sample_rate)
-        waveform = torch.from_numpy(samples)
         if self.kind == "waveform":
-            return waveform
-        shortfall = max(0, _MIN_SAMPLES_FOR_A_WINDOW - len(waveform))
-        padded = torch.nn.functional.pad(waveform, (0, shortfall))
-        frames = self.lengths(np.float64(len(waveform) / self.sample_rate))
-        return self._fbank.extract(padded[None], self.sample_rate)[: int(frames)]
+            return torch.from_numpy(samples)
+        return fbank(samples, self.sample_rate, self.mel_bins)
+
+    def seconds(self, inputs: Tensor) -> float:
+        return len(inputs) / self.rows_per_frame / FRAMES_PER_SECOND
+
+    def loudness(self, inputs: Tensor) -> Tensor:
+        """For each 10 ms of an utterance's input, how far it stands out from the background."""
+        return torch.from_numpy(loudness(self.spectrogram(inputs)))
+
+    def spectrogram(self, inputs: Tensor) -> np.ndarray:
+        """The fbank of an utterance's input, of either kind."""
+        if self.kind == "waveform":
+            inputs = fbank(inputs.numpy(), self.sample_rate, self.mel_bins)
+        return inputs.numpy()
 
     def matches(self, kind: str, bins: int, frame_seconds: float, sample_rate: int) -> bool:
         """Whether stored features, as a lhotse manifest describes them, can stand in for ours."""
@@ -55,7 +67,3 @@ class Frontend:
         samples = np.rint(seconds * self.sample_rate).astype(np.int64)
         hop = self.sample_rate // FRAMES_PER_SECOND
         return samples if self.kind == "waveform" else (samples + hop // 2) // hop
-
-    @cached_property
-    def _fbank(self) -> Fbank:
-        return Fbank(FbankConfig(sampling_rate=self.sample_rate, num_filters=self.mel_bins))

@@ -45,6 +45,13 @@ def total_scores(
     )
 
 
+def occupancies(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tensor) -> Tensor:
+    """(B,T,V): the gradient of `total_scores`, without autograd."""
+    trellis, scores, lengths = _checked(graph, scores, frame_lengths)
+    sums, device = kernels.kernels_for(scores.device).graph_sums, scores.device
+    return sums(trellis.on(device), scores.detach(), lengths.to(device), True)[1]
+
+
 def best_paths(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tensor) -> list[Path]:
     """Ties are settled from the end backwards, by one rule on every device.
 
@@ -53,11 +60,9 @@ def best_paths(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tenso
     """
     trellis, scores, lengths = _checked(graph, scores, frame_lengths)
     on_device = trellis.on(scores.device)
-    viterbi = kernels.kernels_for(scores.device).graph_viterbi
-    totals, choices = viterbi(
-        on_device, scores.detach(), lengths.to(scores.device, non_blocking=True)
-    )
-    edges = _trace_back(on_device, choices, lengths, totals.isfinite())
+    own, lengths = kernels.kernels_for(scores.device), lengths.to(scores.device, non_blocking=True)
+    totals, choices = own.graph_viterbi(on_device, scores.detach(), lengths)
+    edges = own.graph_trace(on_device, choices, lengths, totals.isfinite()).cpu().numpy()
     paths = []
     for total, taken in zip(totals.tolist(), edges, strict=True):
         arcs = trellis.edge_arcs[taken[taken >= 0]]
@@ -94,22 +99,6 @@ def _best_totals(trellis: GraphTrellis, scores: Tensor, lengths: Tensor) -> Tens
     units = units.to(scores.device)
     read = scores.gather(2, units.clamp(min=0)[..., None])[..., 0].where(units >= 0, 0).sum(dim=1)
     return scores.new_tensor([path.score for path in paths]) + (read - read.detach())
-
-
-def _trace_back(trellis: Trellis, choices: Tensor, lengths: Tensor, found: Tensor) -> np.ndarray:
-    """(B, steps): the incoming edges of each best path, in order, with -1 for no step."""
-    if not len(lengths) or not len(trellis.incoming.neighbour):
-        return np.zeros((len(lengths), 0), np.int64)
-    levels = trellis.levels.expand(len(lengths), -1) - trellis.levels[:, :1]
-    rows, frame = torch.arange(len(lengths), device=choices.device), lengths.to(choices.device)
-    node = (levels[:, -1] - 1) * found  # node 0 is the start, where a path is complete
-    edges = []
-    while node.any():
-        edge = choices[rows, frame, node].long().where(node > 0, -1)
-        frame = frame - ((node > 0) & (node < levels[:, 1])).long()
-        node = trellis.incoming.neighbour[edge].long() * (node > 0)
-        edges.append(edge)
-    return torch.stack([*edges[::-1], node - 1], dim=1).cpu().numpy()
 
 
 def _checked(

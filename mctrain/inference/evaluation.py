@@ -1,29 +1,37 @@
 """Decodes corpora and scores them."""
 
-import json
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
+from typing import Any
 
-import torch
+import numpy as np
+from torch import Tensor
 
-from mctrain.data.batch import BatchLoader
+from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
-from mctrain.data.samplers import EvaluationSampler
-from mctrain.files import write_text
-from mctrain.inference.scoring import Score
-from mctrain.inference.search import search
+from mctrain.errors import UserError
+from mctrain.inference.delay import emission_delay
+from mctrain.inference.scoring import Score, scored_words
+from mctrain.inference.search import Search
+from mctrain.inference.statistics import wer_interval
+from mctrain.inference.transcription import Transcriber
 from mctrain.models.recognizer import Recognizer
 from mctrain.terminal import say, with_progress
 
-BATCH_SECONDS = 100
+_FAULTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Decoded:
     id: str
+    row: int  # in its corpus
     reference: str
     hypothesis: str
+    score: Score
+    alternatives: tuple[str, ...] = ()
+    fault: str | None = None  # why its audio could not be read
 
 
 @dataclass(frozen=True)
@@ -31,40 +39,71 @@ class Evaluation:
     """One head on one corpus."""
 
     head: str
-    score: Score
     utterances: Sequence[Decoded]
+    unscored_words: frozenset[str]
+    real_time_factor: float  # with reading the audio
+    extras: dict[str, Any]  # further figures for the report
+
+    @cached_property
+    def score(self) -> Score:
+        return sum((utterance.score for utterance in self.utterances), Score())
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(utterances, 2): errors and words."""
+        return np.array([(u.score.errors, u.score.words) for u in self.utterances])
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        return wer_interval(self.counts)
+
+    @property
+    def unreadable(self) -> int:
+        return sum(utterance.fault is not None for utterance in self.utterances)
+
+    def scored(self, text: str) -> list[str]:
+        return scored_words(text, self.unscored_words)
+
+    def report(self) -> dict[str, Any]:
+        return self.score.report() | {
+            "wer_interval": list(self.interval),
+            "unreadable": self.unreadable,
+            "real_time_factor": self.real_time_factor,
+            "head": self.head,
+            **self.extras,
+        }
 
 
-@torch.inference_mode()
-def evaluate(
-    model: Recognizer, corpus: Corpus, head_name: str | None, output: str | None = None
-) -> Evaluation:
-    head = model.eval().head(head_name)
-    loader = BatchLoader(model.frontend, {corpus.name: (head.rules, head.tokenizer)})
+def evaluate(model: Recognizer, corpus: Corpus, search: Search) -> Evaluation:
+    """Audio that cannot be read has all its words deleted, so that a test set never shrinks."""
     for reason, count in corpus.dropped.items():
         say(f"{corpus.name}: {count:,} left out: {reason}")
-    decoded: list[Decoded] = []
-    for request in with_progress(EvaluationSampler([corpus], BATCH_SECONDS), corpus.name):
-        batch = loader[request].to(model.input_mean.device)
-        encoded, frame_lengths = model(batch.inputs, batch.input_lengths)
-        hypotheses = search(head, encoded, frame_lengths, output)
-        decoded += map(Decoded, batch.ids, batch.texts, map(str, hypotheses))
-    unscored = corpus.unscored_words
-    score = sum((Score.of(d.reference, d.hypothesis, unscored) for d in decoded), Score())
-    return Evaluation(head.name, score, sorted(decoded, key=lambda utterance: utterance.id))
+    started, labels, decoded = time.perf_counter(), [], []
+    rows = corpus.rows[np.argsort(-corpus.seconds[corpus.rows], kind="stable")]
 
+    def blocks(utterance: Utterance) -> Iterator[Tensor]:
+        yield utterance.load(model.frontend)
 
-def results_json(evaluations: Mapping[str, Evaluation]) -> str:
-    corpora = {name: e.score.report() | {"head": e.head} for name, e in evaluations.items()}
-    return json.dumps({"corpora": corpora}, indent=2) + "\n"
+    def inputs() -> Iterator[Iterator[Tensor]]:
+        for utterance in corpus.each(rows):
+            labels.append((utterance.cut.id, search.head.rules(utterance.text)))
+            yield blocks(utterance)
 
-
-def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> None:
-    """Write `results.json`, and `hypotheses.jsonl` with a line for each utterance."""
-    lines = (
-        json.dumps({"corpus": name, **vars(utterance)}, ensure_ascii=False) + "\n"
-        for name, evaluation in evaluations.items()
-        for utterance in evaluation.utterances
-    )
-    write_text(folder / "hypotheses.jsonl", "".join(lines))
-    write_text(folder / "results.json", results_json(evaluations))
+    results = Transcriber(model.eval(), search, with_times=False).inputs(inputs())
+    for n, found in enumerate(with_progress(results, corpus.name, len(rows))):
+        (name, reference), is_fault = labels[n], isinstance(found, UserError)
+        text, others = ("", ()) if is_fault else (str(found), getattr(found, "alternatives", ()))
+        score = Score.of(reference, text, corpus.unscored_words)
+        fault = str(found) if is_fault else None
+        decoded.append(
+            Decoded(name, int(rows[n]), reference, text, score, tuple(map(str, others)), fault)
+        )
+    if faults := [utterance.fault for utterance in decoded if utterance.fault]:
+        say(f"{corpus.name}: {len(faults):,} unreadable, and scored as if nothing was said:")
+        say("\n".join(f"  {fault}" for fault in faults[:_FAULTS_SHOWN]))
+    factor = (time.perf_counter() - started) / max(float(corpus.seconds[rows].sum()), 1e-9)
+    decoded.sort(key=lambda utterance: (utterance.id, utterance.row))
+    chunking = search.config.chunking(model.encoder)
+    delay = chunking and emission_delay(model, search.head, corpus, chunking)
+    extras = {"delay_ms": delay} if delay else {}
+    return Evaluation(search.head.name, decoded, corpus.unscored_words, factor, extras)

@@ -1,34 +1,38 @@
 """A trained model, as `mctrain.load` gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
-import numpy as np
-import soundfile
 import torch
 
-from mctrain.data.corpus import Corpus
-from mctrain.data.source import DataConfig, EvaluationSet
+from mctrain.data.soundfiles import AudioFault, mono_blocks, open_audio
+from mctrain.data.source import EvaluationSet
 from mctrain.errors import UserError
-from mctrain.inference.evaluation import Evaluation, evaluate
-from mctrain.inference.search import Hypothesis, search
+from mctrain.features.stream import FeatureStream
+from mctrain.inference.alignment import Alignment
+from mctrain.inference.search import Hypothesis, Search, SearchConfig
+from mctrain.inference.stream import Stream
+from mctrain.inference.transcription import Transcriber
 from mctrain.models.checkpoint import read_checkpoint, unpack
+from mctrain.models.encoder import LEFT_CONTEXT_MS
 from mctrain.models.recognizer import Recognizer
 
-MAX_FILE_SECONDS = 600  # attention's cost grows with the square of the length
+File = str | PathLike[str]
 
 
 @dataclass(frozen=True)
 class Model:
+    """Audio files may have any sample rate, and their channels are mixed down."""
+
     network: Recognizer
     evaluation_sets: dict[str, EvaluationSet]  # its run's test sets, else validation sets
 
     @classmethod
-    def load(cls, path: str | PathLike[str], device: str = "cpu") -> Self:
+    def load(cls, path: File, device: str = "cpu") -> Self:
         checkpoint = read_checkpoint(Path(path))
         sets = msgspec.convert(checkpoint["evaluation_sets"], dict[str, EvaluationSet])
         return cls(unpack(checkpoint).to(device).eval(), sets)
@@ -37,37 +41,55 @@ class Model:
     def heads(self) -> list[str]:
         return [head.name for head in self.network.spec.heads]
 
-    @torch.inference_mode()
     def transcribe(
-        self, audio: str | PathLike[str], head: str | None = None, output: str | None = None
+        self, audio: File, head: str | None = None, output: str | None = None, **search: Any
     ) -> Hypothesis:
-        """Recognise an audio file of any sample rate. Its channels are mixed down.
+        """Recognise a file of any length. `output` and `search` are fields of `SearchConfig`."""
+        [found] = self.transcribe_all([audio], head, output=output, **search)
+        if isinstance(found, UserError):
+            raise found
+        return found
 
-        `output` is transducer, ctc or mmi. By default it is the first of those that the head has.
+    def transcribe_all(
+        self, audio: Iterable[File], head: str | None = None, times: bool = True, **search: Any
+    ) -> Iterator[Hypothesis | UserError]:
+        """Recognise many files, in batches. One that cannot be read gives the reason instead."""
+        chosen = Search(self.network.head(head), SearchConfig(**search))
+        return Transcriber(self.network, chosen, times).files(map(Path, audio))
+
+    def stream(
+        self,
+        head: str | None = None,
+        chunk_ms: int = 320,
+        left_context_ms: int = LEFT_CONTEXT_MS,
+        sample_rate: int = 16000,
+    ) -> Stream:
+        """Start recognising audio that arrives in pieces."""
+        chunking = self.network.encoder.chunking(chunk_ms, left_context_ms)
+        return Stream(self.network, self.network.head(head), chunking, sample_rate)
+
+    def align(
+        self, audio: File, text: str, head: str | None = None, output: str | None = None
+    ) -> Alignment:
+        """Find when each word of `text` is spoken.
+
+        `output` is timing, transducer, ctc or mmi. By default it is the first that the head has.
         """
-        network = self.network
-        chosen = network.head(head)
-        inputs = network.frontend(*_read_audio(Path(audio))).to(network.input_mean.device)
-        encoded, frame_lengths = network(inputs[None], torch.tensor([len(inputs)]))
-        return search(chosen, encoded, frame_lengths, output)[0]
+        from mctrain.inference.aligner import (
+            Aligner,
+        )  # plain text needs no numba, which is slow to load
 
-    def evaluate(
-        self, sets: Mapping[str, EvaluationSet], data: DataConfig, output: str | None = None
-    ) -> dict[str, Evaluation]:
-        corpora = [Corpus.for_evaluation(name, where, data) for name, where in sets.items()]
-        return {c.name: evaluate(self.network, c, sets[c.name].head, output) for c in corpora}
-
-
-def _read_audio(path: Path) -> tuple[np.ndarray, int]:
-    if not path.is_file():
-        raise UserError(f"{path} is not a file.")
-    try:
-        with soundfile.SoundFile(path) as file:
-            if file.frames > MAX_FILE_SECONDS * file.samplerate:
-                raise UserError(f"{path} is over {MAX_FILE_SECONDS} seconds long. Split it.")
-            samples, rate = file.read(dtype="float32", always_2d=True).mean(axis=1), file.samplerate
-    except (soundfile.LibsndfileError, TypeError) as error:
-        raise UserError(f"{path} is not readable audio: {error}") from error
-    if not np.isfinite(samples).all():
-        raise UserError(f"{path} holds NaN or infinite samples.")
-    return samples, rate
+        aligner = Aligner.of(self.network, head, output)
+        try:
+            with open_audio(Path(audio)) as file:
+                tokens = aligner.tokens(text, seconds := file.frames / file.samplerate)
+                stream = FeatureStream(self.network.frontend, file.samplerate)
+                inputs = torch.cat(list(stream.over(mono_blocks(file))))
+            [found] = aligner.align([inputs], [tokens], [seconds])
+            if isinstance(found, UserError):
+                raise found
+        except AudioFault as fault:
+            raise UserError(f"{audio} {fault}.") from fault
+        except UserError as error:
+            raise UserError(f"cannot align {audio}: {error}") from error
+        return found.as_written(text, aligner.head.rules)

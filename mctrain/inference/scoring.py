@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from kaldialign import edit_distance
+from kaldialign import align, edit_distance
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,7 @@ class Score:
 
     @classmethod
     def of(cls, reference: str, hypothesis: str, unscored_words: Collection[str] = ()) -> Self:
-        expected, found = (
-            [word for word in text.split() if word.upper() not in unscored_words]
-            for text in (reference, hypothesis)
-        )
+        expected, found = (scored_words(text, unscored_words) for text in (reference, hypothesis))
         characters = "".join(expected)
         character_errors = sum(_edits(characters, "".join(found)))
         return cls(1, len(expected), *_edits(expected, found), len(characters), character_errors)
@@ -47,9 +44,18 @@ class Score:
         return {"wer": self.wer, "errors": self.errors, "cer": self.cer, **vars(self)}
 
 
+def scored_words(text: str, unscored_words: Collection[str]) -> list[str]:
+    return [word for word in text.split() if word.upper() not in unscored_words]
+
+
+def paired_words(expected: Sequence[str], found: Sequence[str]) -> list[tuple[str, str]]:
+    """The words as they are scored against each other. A missing one is empty."""
+    return align(expected, found, "", sclite_mode=True)
+
+
 def _edits(expected: Sequence[str], found: Sequence[str]) -> tuple[int, int, int]:
-    """Substitutions, deletions and insertions."""
+    """Substitutions, deletions and insertions, of the alignment that NIST's sclite chooses."""
     if not expected:
         return 0, 0, len(found)
-    counts = edit_distance(expected, found)
+    counts = edit_distance(expected, found, sclite_mode=True)
     return counts["sub"], counts["del"], counts["ins"]

@@ -1,63 +1,117 @@
-"""Batched search: greedy for a transducer, and the best path for CTC and LF-MMI."""
+"""The settings of a search, and the search that they choose for a head."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from mctrain.graphs import best_paths
-from mctrain.models.frame_output import FrameOutput
+from mctrain.errors import UserError, require
+from mctrain.files import numbered_lines
+from mctrain.inference.alignment import Word
+from mctrain.inference.beam import beam_search
+from mctrain.inference.greedy import best_path, greedy
+from mctrain.inference.scorers import Scorer
+from mctrain.models.encoder import LEFT_CONTEXT_MS, Chunking, Encoder
 from mctrain.models.head import Head
 from mctrain.models.transducer import Transducer
 from mctrain.text import BLANK
+
+_MAX_BEAM = 256
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    output: str | None = None  # transducer, ctc or mmi. Default: the first that the head has
+    beam: int = 4  # 1 is greedy search
+    n_best: int = 1
+    lm: str | PathLike[str] | None = None  # an ARPA file, or a text file to train one on
+    lm_weight: float = 0.3
+    token_bonus: float = 0.5  # with a language model, which would otherwise favour silence
+    phrases: str | PathLike[str] | Sequence[str] | None = None  # a file with one a line, or a list
+    boost: float = 1.5  # for each token of a phrase
+    chunk_ms: int | None = None  # hear the audio as a stream with this chunk would
+    left_context_ms: int = LEFT_CONTEXT_MS
+
+    def __post_init__(self) -> None:
+        require(1 <= self.beam <= _MAX_BEAM, "beam", f"from 1 to {_MAX_BEAM}", self.beam)
+        require(1 <= self.n_best <= self.beam, "n_best", "from 1 to the beam", self.n_best)
+        for name in ("lm_weight", "token_bonus", "boost"):
+            require(math.isfinite(getattr(self, name)), name, "finite", getattr(self, name))
+
+    def chunking(self, encoder: Encoder) -> Chunking | None:
+        return (
+            None if self.chunk_ms is None else encoder.chunking(self.chunk_ms, self.left_context_ms)
+        )
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     text: str
     tokens: tuple[int, ...]
+    score: float | None = None  # from beam search: its log-probability, with any bonuses
+    alternatives: tuple["Hypothesis", ...] = ()  # the next best
+    words: tuple[Word, ...] = ()  # with their times, from `transcribe`
 
     def __str__(self) -> str:
         return self.text
 
 
-def search(
-    head: Head, encoded: Tensor, frame_lengths: Tensor, output: str | None = None
-) -> list[Hypothesis]:
-    """Decode (B, T, D) with one of the head's outputs. No result holds `<unk>`."""
-    chosen, unknown = head.output(output), head.tokenizer.unknown
-    encoded = encoded[:, : int(frame_lengths.max())]
-    if not frame_lengths.any():
-        found: list[list[int]] = [[] for _ in encoded]
-    elif isinstance(chosen, Transducer):
-        found = _greedy(chosen, encoded, frame_lengths, unknown)
-    else:
-        found = _best_path(chosen, encoded, frame_lengths)
-    rows = (tuple(token for token in row if token not in (BLANK, unknown)) for row in found)
-    return [Hypothesis(head.tokenizer.decode(tokens), tokens) for tokens in rows]
+class Search:
+    def __init__(self, head: Head, config: SearchConfig) -> None:
+        self.head, self.config, self.output = head, config, head.output(config.output)
+        has_beam = isinstance(self.output, Transducer) or self.output.is_plain
+        if not has_beam and (config.lm or config.phrases or config.n_best > 1):
+            raise UserError(
+                "an LF-MMI output or another topology than standard is decoded by its exact best "
+                "path, which takes no language model, phrases or n-best."
+            )
+        self.scorers = _scorers(head, config)
+        self._uses_beam = has_beam and (config.beam > 1 or bool(self.scorers))
+
+    def __call__(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        """Decode (B, T, D). No result holds `<unk>`."""
+        output, unknown = self.output, self.head.tokenizer.unknown
+        encoded = encoded[:, : int(lengths.max())]
+        if not lengths.any():
+            return [Hypothesis("", ()) for _ in encoded]
+        if self._uses_beam:
+            beams = beam_search(output, encoded, lengths, self.config.beam, unknown, self.scorers)
+            return list(map(self._best_of, beams))
+        if isinstance(output, Transducer):
+            contexts = output.predictor.start(len(encoded))
+            found = greedy(output, encoded, lengths, contexts, unknown)[0].tolist()
+        else:
+            found = best_path(output, encoded, lengths)
+        return [self._spelt([t for t in row if t not in (BLANK, unknown)]) for row in found]
+
+    def _best_of(self, beam: list[tuple[list[int], float]]) -> Hypothesis:
+        """Two spellings of one text are one entry of the n best."""
+        best = self._spelt(*beam[0])
+        others: dict[str, Hypothesis] = {}
+        for member in beam[1:] if self.config.n_best > 1 else ():
+            if (other := self._spelt(*member)).text != best.text:
+                others.setdefault(other.text, other)
+        alternatives = tuple(others.values())[: self.config.n_best - 1]
+        return Hypothesis(best.text, best.tokens, best.score, alternatives)
+
+    def _spelt(self, tokens: list[int], score: float | None = None) -> Hypothesis:
+        return Hypothesis(self.head.tokenizer.decode(tokens), tuple(tokens), score)
 
 
-def _greedy(model: Transducer, encoded: Tensor, lengths: Tensor, unknown: int) -> list[list[int]]:
-    """As deployed runtimes decode: at most a token a frame, with `<unk>` taken for blank."""
-    encoder_out = model.encoder_projection(encoded)
-    emitted = torch.full(encoded.shape[:2], BLANK, device=encoded.device)
-    contexts = model.predictor.contexts(emitted[:, :0])[:, 0]
-    predictor_out = model.predictor(contexts)
-    for frame in range(encoded.shape[1]):
-        emitted[:, frame] = best = model.join(encoder_out[:, frame], predictor_out).argmax(dim=1)
-        emits = (best != BLANK) & (best != unknown)
-        if emits.any():
-            longer = torch.cat([contexts[:, 1:], best[:, None]], dim=1)
-            contexts = longer.where(emits[:, None], contexts)
-            predictor_out = model.predictor(contexts)
-    return [row[:length] for row, length in zip(emitted.tolist(), lengths.tolist(), strict=True)]
+def _scorers(head: Head, config: SearchConfig) -> list[Scorer]:
+    """Their modules are imported only if needed, since numba is slow to load."""
+    scorers = []
+    if config.lm:
+        from mctrain.inference.scorers.fusion import language_model
 
+        scorers.append(language_model(Path(config.lm), head, config.lm_weight, config.token_bonus))
+    if phrases := config.phrases:
+        from mctrain.inference.scorers.phrases import Phrases
 
-def _best_path(model: FrameOutput, encoded: Tensor, lengths: Tensor) -> list[list[int]]:
-    log_probs = model(encoded)
-    if model.topology == "standard" and not model.denominator:
-        # Any units are a path of this one, so its V² arcs need not be visited.
-        best = zip(log_probs.argmax(dim=-1).cpu(), lengths.tolist(), strict=True)
-        return [units[:length].unique_consecutive().tolist() for units, length in best]
-    graph = model.denominator.trellis if model.denominator else model.topology_trellis
-    return [list(path.tokens) for path in best_paths(graph, log_probs, lengths)]
+        if isinstance(phrases, str | PathLike):
+            phrases = [line for _, line in numbered_lines(Path(phrases))]
+        scorers.append(Phrases(phrases, head, config.boost))
+    return scorers

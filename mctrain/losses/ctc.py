@@ -27,9 +27,16 @@ def ctc_loss(
     A transcript with no path has an infinite loss and no gradient. Where frames have several
     readings the loss can go below zero, unless `total_scores` of the topology is added to it.
     """
-    tokens, lengths = _transcripts(log_probs, targets, target_lengths)
-    graphs = _transcript_graphs(topology, tokens, lengths)
+    tokens, lengths = checked_transcripts(log_probs, targets, target_lengths)
+    graphs = transcript_graphs(topology, tokens, lengths)
     return reduce(-total_scores(graphs, log_probs, frame_lengths), reduction)
+
+
+def with_blank_prior(log_probs: Tensor, prior: Tensor) -> Tensor:
+    """Favour blank over each token by `prior` (B,T). No score rises, so a loss stays above 0."""
+    scores = log_probs - prior.clamp(min=0)[..., None]
+    scores[..., 0] += prior
+    return scores
 
 
 class Denominator:
@@ -61,8 +68,8 @@ def mmi_loss(
     check_floats("log_probs", log_probs, "B,T,V", None, None, len(denominator.bigram.unigram))
     if not 0 <= denominator_scale < np.inf:
         raise ValueError(f"denominator_scale must be 0 or more; got {denominator_scale}")
-    tokens, lengths = _transcripts(log_probs, targets, target_lengths)
-    graphs = _transcript_graphs(denominator.topology, tokens, lengths)
+    tokens, lengths = checked_transcripts(log_probs, targets, target_lengths)
+    graphs = transcript_graphs(denominator.topology, tokens, lengths)
     losses = -total_scores(graphs, log_probs, frame_lengths)
     prior = torch.from_numpy(denominator.bigram.log_probabilities(tokens, lengths))
     losses = losses - upload(prior.to(losses.dtype), losses.device)
@@ -72,7 +79,7 @@ def mmi_loss(
     return reduce(losses, reduction)
 
 
-def _transcripts(
+def checked_transcripts(
     log_probs: Tensor, targets: Tensor, target_lengths: Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
     """The checked tokens, padded with 0, and their counts: on the host, where graphs are built."""
@@ -92,7 +99,7 @@ def _transcripts(
     return tokens, lengths
 
 
-def _transcript_graphs(topology: str | Graph, tokens: np.ndarray, lengths: np.ndarray) -> Graph:
+def transcript_graphs(topology: str | Graph, tokens: np.ndarray, lengths: np.ndarray) -> Graph:
     """For each row, the paths of the topology that write its transcript."""
     if isinstance(topology, Graph):
         return compose(order_epsilons(topology)[0], Graph.chains(tokens, lengths))

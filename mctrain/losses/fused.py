@@ -93,13 +93,15 @@ def solve_joiner(
     inputs: Sequence[Tensor],
     layer: tuple[Tensor, Tensor | None],
     utterance_weights: Tensor | None,
+    arcs: Tensor | None = None,
 ) -> Solution:
     """Return the losses and, given weights for them (B), the gradients of their weighted sum.
 
     `inputs` are the encoder's and the predictor's outputs, and `layer` is the weight and the bias.
+    `arcs` (2,B,T,R), if given, receives the log-probabilities of the blank and the symbol arcs.
     """
     joiner = band.kernels.Projection(*layer, dtype)
-    group_loss = partial(_group_loss, joiner, recursion, utterance_weights)
+    group_loss = partial(_group_loss, joiner, recursion, utterance_weights, arcs)
     return run_groupwise(group_loss, band, inputs, [joiner], band.width * max(layer[0].shape))
 
 
@@ -130,6 +132,7 @@ def _group_loss(
     joiner: Projection,
     recursion: Recursion,
     utterance_weights: Tensor | None,
+    arcs: Tensor | None,
     group: Group,
 ) -> list[Tensor]:
     band, kernels = group.band, group.band.kernels
@@ -142,6 +145,8 @@ def _group_loss(
         scores.view(3, -1).index_copy_(1, cells.index, kernels.arc_scores(logits, cells.labels))
         blocks.append((cells, logits))
     losses, occupancy = recursion.run(band, scores[0], scores[1])
+    if arcs is not None:
+        arcs[:, group.rows, : band.frames, : band.width] = scores[:2].to(arcs.dtype)
     if utterance_weights is None:
         return [losses]
 

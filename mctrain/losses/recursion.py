@@ -49,8 +49,13 @@ class Recursion:
                 f"delay_penalty must be 0 or more, and finite; got {self.delay_penalty}"
             )
 
-    def run(self, band: Band, blank: Tensor, symbol: Tensor) -> tuple[Tensor, Occupancy]:
-        """Return the losses (B) and occupancies, from the log-probabilities (B,T,R) of the arcs."""
+    def run(
+        self, band: Band, blank: Tensor, symbol: Tensor, best_only: bool = False
+    ) -> tuple[Tensor, Occupancy]:
+        """Return the losses (B) and occupancies, from the log-probabilities (B,T,R) of the arcs.
+
+        With `best_only` they are those of the best path alone.
+        """
         if self.variant == "constrained":
             symbol = symbol + pad(blank[..., 1:], (0, 1), value=-torch.inf)
         if self.delay_penalty:
@@ -60,7 +65,13 @@ class Recursion:
         blank = blank.masked_fill(band.faulty[:, None, None], torch.nan)
         lengths = band.frame_lengths, band.target_lengths
         total, blank_flow, symbol_flow = band.kernels.forward_backward(
-            blank, symbol, band.starts, *lengths, band.positions, self.variant != "regular"
+            blank,
+            symbol,
+            band.starts,
+            *lengths,
+            band.positions,
+            self.variant != "regular",
+            best_only,
         )
         losses = total.neg().masked_fill(band.faulty, torch.nan)
         return losses, Occupancy(blank_flow, symbol_flow, self.variant)

@@ -47,6 +47,7 @@ class StepLosses:
     simple: Tensor
     pruned: Tensor
     ranges: Tensor
+    arcs: Tensor | None = None  # (2,B,T,R): each cell's log-probabilities of blank and its token
 
 
 def pruned_loss_step(
@@ -60,12 +61,14 @@ def pruned_loss_step(
     simple_predictor: nn.Linear,
     joiner: nn.Linear,
     config: PrunedLossConfig,
+    keep_arcs: bool = False,
 ) -> StepLosses:
     """Return both losses of a pruned transducer, from (B,T,J), (B,U+1,J) and `targets` (B,U).
 
     The simple joiner is `simple_encoder(encoder_out[t]) + simple_predictor(predictor_out[u])`, and
     the full one `joiner(tanh(encoder_out[t] + predictor_out[u]))`. All three layers map J to V.
-    The native backend reads their `weight` and `bias`, and does not call them.
+    The native backend reads their `weight` and `bias`, and does not call them. With `keep_arcs` it
+    also returns the scores of the pruned lattice, for `mctrain.lattice.transducer_paths`.
     """
     inputs, lengths = (encoder_out, predictor_out), (frame_lengths, target_lengths)
     band = joiner_band(*inputs, joiner.weight, joiner.bias, targets, *lengths)
@@ -74,7 +77,7 @@ def pruned_loss_step(
         check_floats(f"{name}.weight", layer.weight, "V,J", *joiner.weight.shape)
         check_device(band.device, **{name: layer.weight})
     if config.backend == "native":
-        return _native_step(band, inputs, lengths, [*layers.values(), joiner], config)
+        return _native_step(band, inputs, lengths, [*layers.values(), joiner], config, keep_arcs)
 
     from mctrain.losses.k2_backend import k2_loss_step
 
@@ -100,6 +103,7 @@ def _native_step(
     lengths: tuple[Tensor, Tensor],
     layers: list[nn.Linear],
     config: PrunedLossConfig,
+    keep_arcs: bool,
 ) -> StepLosses:
     *simple_layers, joiner = layers
     loss = _simple_loss(config)
@@ -112,9 +116,10 @@ def _native_step(
     del occupancy
     weights = torch.ones_like(simple.losses) if differentiate else None
     band, layer = band.pruned(ranges), (joiner.weight, joiner.bias)
-    pruned = solve_joiner(band, loss.recursion, dtype, inputs, layer, weights)
+    arcs = simple.losses.new_zeros(2, *ranges.shape) if keep_arcs else None
+    pruned = solve_joiner(band, loss.recursion, dtype, inputs, layer, weights, arcs)
     sums = differentiable_sums([simple, pruned], inputs, parameters)
-    return StepLosses(sums[0], sums[1], ranges)
+    return StepLosses(sums[0], sums[1], ranges, arcs)
 
 
 def _simple_loss(config: PrunedLossConfig) -> SimpleLoss:

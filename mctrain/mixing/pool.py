@@ -1,6 +1,7 @@
 """The cuts of one corpus that training can draw on."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -34,19 +35,27 @@ class Pool:
         """The pool of those among `rows` that pass the limits."""
         usable = np.ones(len(rows), bool)
         filtered: Counter[str] = Counter()
-        for start in range(0, len(rows), BLOCK):
-            block, kept = rows[start : start + BLOCK], usable[start : start + BLOCK]
-            faults = limits.faults(
-                columns.seconds[block],
-                columns.tokens[block],
-                columns.min_frames[block],
-                columns.perturbable[block],
-            )
-            for reason, holds in faults.items():
-                filtered[reason] += int(np.count_nonzero(holds & kept))
-                kept &= ~holds
+        for reason, places in _faults(columns, rows, limits):
+            filtered[reason] += len(places)
+            usable[places] = False
         return cls(name, columns, rows[usable].astype(np.int32), dict(+filtered))
+
+    def left_out(self, rows: np.ndarray, limits: Limits) -> Iterator[tuple[str, np.ndarray]]:
+        """Those among `rows` that do not pass, a few at a time, with the reason."""
+        return ((reason, rows[places]) for reason, places in _faults(self.columns, rows, limits))
 
     @cached_property
     def seconds(self) -> float:
         return float(self.columns.seconds[self.rows].sum())
+
+
+def _faults(columns: Columns, rows: np.ndarray, limits: Limits) -> Iterator[tuple[str, np.ndarray]]:
+    """Places in `rows`, each under the first reason that holds of it."""
+    for start in range(0, len(rows), BLOCK):
+        block = rows[start : start + BLOCK]
+        kept = np.ones(len(block), bool)
+        for reason, holds in limits.faults(
+            *(column[block] for column in vars(columns).values())
+        ).items():
+            yield reason, start + np.flatnonzero(holds & kept)
+            kept &= ~holds

@@ -54,6 +54,7 @@ class Quotas:
         # These tables have a row an epoch, up to the last in any schedule. That row then stays.
         table = sizes[None] if weights[0] is None else _weight_table(weights)
         table = (table / table.max(axis=1, keepdims=True)) ** (1 / config.temperature)
+        self.pools = pools
         self._shares = table / table.sum(axis=1, keepdims=True)
         rates = self._shares / sizes  # passes for each unit of an epoch
         if config.epoch_hours:

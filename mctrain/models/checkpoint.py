@@ -2,18 +2,20 @@
 
 import pickle
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import torch
 
 from mctrain.errors import UserError
 from mctrain.files import atomic_writer
-from mctrain.models.recognizer import ModelSpec, Recognizer
+from mctrain.models.recognizer import AnyEncoderConfig, ModelSpec, Recognizer
 
 FORMAT_VERSION = 1
 FINAL_MODEL = "model.ckpt"
+MODEL_KEYS = ("mctrain_format", "spec", "weights", "evaluation_sets")  # the rest is for resuming
 Checkpoint = dict[str, Any]
 
 
@@ -27,15 +29,24 @@ def pack(model: Recognizer, evaluation_sets: Mapping[str, object]) -> Checkpoint
     }
 
 
+def spec_of(checkpoint: Checkpoint) -> ModelSpec:
+    spec = msgspec.convert(checkpoint["spec"], ModelSpec)
+    kinds = {config.kind: config for config in get_args(AnyEncoderConfig)}
+    return replace(spec, encoder=msgspec.convert(spec.encoder, kinds[spec.encoder["kind"]]))
+
+
 def unpack(checkpoint: Checkpoint) -> Recognizer:
-    model = Recognizer(msgspec.convert(checkpoint["spec"], ModelSpec))
+    model = Recognizer(spec_of(checkpoint))
     model.load_state_dict(checkpoint["weights"])
     return model
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     with atomic_writer(path) as file:
-        torch.save(checkpoint, file)
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # torch hides a full disk behind an error of its own
+            raise error.__context__ or error from None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

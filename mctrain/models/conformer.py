@@ -1,5 +1,6 @@
-"""The Conformer (Gulati et al., 2020), with rotary positions and no batch norm."""
+"""A Conformer whose middle layers run at half the frame rate, and which can learn to stream."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,13 +10,25 @@ from torch import Tensor, nn
 
 from mctrain.errors import require
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.models.encoder import Encoder
+from mctrain.models.conformer_layers import (
+    LOOKAHEAD,
+    SUBSAMPLING,
+    ConformerLayer,
+    Memory,
+    Subsampling,
+    View,
+    rotary_angles,
+)
+from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
 
-_SUBSAMPLING = 4
+# In frames. Each training batch draws one of each, and None is the whole utterance.
+_TRAINING_CHUNKS = (4, 8, 16, None)
+_TRAINING_LEFT_CONTEXTS = (32, 64, 128)
+Memories = Sequence[tuple[Memory, Memory]]  # of each layer's attention and convolution
 
 
 @dataclass(frozen=True)
-class ConformerConfig:
+class ConformerConfig(EncoderConfig):
     """The presets in `conf/encoder` give the sizes."""
 
     layers: int
@@ -25,6 +38,8 @@ class ConformerConfig:
     kernel_size: int
     subsampling_channels: int
     dropout: float
+    half_rate_layers: int = 0  # in the middle, which see each pair of frames as one
+    streaming: bool = False  # causal convolutions, and attention that trains in chunks
     kind: Literal["conformer"] = "conformer"
 
     def __post_init__(self) -> None:
@@ -35,133 +50,128 @@ class ConformerConfig:
         odd = self.kernel_size > 0 and self.kernel_size % 2 == 1
         require(odd, "kernel_size", "positive and odd", self.kernel_size)
         require(0 <= self.dropout < 1, "dropout", "from 0 to below 1", self.dropout)
+        require(self.half_rate_layers >= 0, "half_rate_layers", "0 or more", self.half_rate_layers)
 
     def build(self, mel_bins: int) -> "Conformer":
-        layers = [
-            ConformerLayer(
-                self.width, self.attention_heads, self.feed_forward, self.kernel_size, self.dropout
-            )
-            for _ in range(self.layers)
-        ]
-        subsampling = Subsampling(mel_bins, self.subsampling_channels, self.width)
-        return Conformer(subsampling, layers, self.width, self.attention_heads)
+        sizes = self.width, self.attention_heads, self.feed_forward, self.kernel_size
+        layers = [ConformerLayer(*sizes, self.dropout, self.streaming) for _ in range(self.layers)]
+        subsampling = Subsampling(mel_bins, self.subsampling_channels, self.width, self.streaming)
+        halved = min(self.half_rate_layers, max(0, self.layers - 2))  # never the first or the last
+        first = (self.layers - halved) // 2
+        head_width = self.width // self.attention_heads
+        return Conformer(
+            subsampling, layers, range(first, first + halved), head_width, self.streaming
+        )
 
 
 class Conformer(Encoder):
     takes = "fbank"
-    frame_seconds = _SUBSAMPLING / FRAMES_PER_SECOND
+    frame_seconds = SUBSAMPLING / FRAMES_PER_SECOND
 
     def __init__(
-        self, subsampling: nn.Module, layers: list["ConformerLayer"], width: int, heads: int
+        self,
+        subsampling: Subsampling,
+        layers: list[ConformerLayer],
+        middle: range,
+        head_width: int,
+        streams: bool,
     ) -> None:
         super().__init__()
-        self.width, self.head_width = width, width // heads
+        self.width, self.head_width = subsampling.output.out_features, head_width
+        self.middle, self.streams = middle, streams
+        self.past_convolved = layers[0].convolution.past
         self.subsampling = subsampling
         self.layers = nn.ModuleList(layers)
 
     def output_lengths(self, input_lengths: Tensor) -> Tensor:
-        return input_lengths // _SUBSAMPLING
+        return (input_lengths - LOOKAHEAD * self.streams).clamp(min=0) // SUBSAMPLING
 
-    def forward(self, inputs: Tensor, input_lengths: Tensor) -> Tensor:
+    def forward(
+        self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
+    ) -> Tensor:
+        if self.training and self.streams:
+            chunking = _drawn_chunking()
+
+        def attends(valid: Tensor, stride: int) -> Tensor:
+            if chunking is None:
+                return valid[:, None, None]
+            frames = torch.arange(valid.shape[1], device=valid.device) * stride
+            first = (frames // chunking.frames * chunking.frames)[:, None]
+            in_reach = (first - chunking.left <= frames) & (frames < first + chunking.frames)
+            return valid[:, None, None] & in_reach | (frames[:, None] == frames)
+
+        return self._encode(inputs, input_lengths, attends, None)
+
+    def first_caches(self, chunking: Chunking) -> tuple[Tensor, Tensor]:
+        """For one stream: attention's (L, left, 1, D), and convolution's (L, kernel - 1, 1, D)."""
+        zeros, layers = next(self.parameters()).new_zeros, len(self.layers)
+        return zeros(layers, chunking.left, 1, self.width), zeros(
+            layers, self.past_convolved, 1, self.width
+        )
+
+    def step(
+        self,
+        inputs: Tensor,
+        input_lengths: Tensor,
+        attended: Tensor,
+        convolved: Tensor,
+        inputs_seen: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One chunk of each stream, with its lookahead. Returns its frames and the next caches."""
+        left = attended.shape[1]
+
+        def attends(valid: Tensor, stride: int) -> Tensor:
+            ages = torch.arange(left, 0, -stride, device=valid.device)
+            return torch.cat([ages <= inputs_seen[:, None] // SUBSAMPLING, valid], 1)[:, None, None]
+
+        # A layer at half the rate needs only half of its attention cache.
+        spare = [left // 2 if number in self.middle else 0 for number in range(len(self.layers))]
+        memories = [
+            (Memory(attended[n, unused:].transpose(0, 1)), Memory(convolved[n].transpose(0, 1)))
+            for n, unused in enumerate(spare)
+        ]
+        x = self._encode(inputs, input_lengths, attends, memories)
+        pairs = zip(memories, spare, strict=True)
+        attended = torch.stack([F.pad(own.frames, (0, 0, unused, 0)) for (own, _), unused in pairs])
+        convolved = torch.stack([own.frames for _, own in memories])
+        return x, attended.transpose(1, 2), convolved.transpose(1, 2)
+
+    def _encode(
+        self,
+        inputs: Tensor,
+        input_lengths: Tensor,
+        attends: Callable[[Tensor, int], Tensor],
+        memories: Memories | None,
+    ) -> Tensor:
+        """`attends` gives attention's mask for the valid frames at a stride."""
+
+        def view(valid: Tensor, stride: int) -> View:
+            mask = attends(valid, stride)
+            positions = torch.arange(mask.shape[3], device=mask.device)
+            return View(valid, mask, rotary_angles(positions, self.head_width))
+
+        def run(numbers: range, x: Tensor, own: View) -> Tensor:
+            for n in numbers:
+                x = self.layers[n](x, own, *(memories[n] if memories else ()))
+            return x
+
         x = self.subsampling(inputs)
         frames = torch.arange(x.shape[1], device=x.device)
         lengths = self.output_lengths(input_lengths).to(x.device, non_blocking=True)
         valid = frames < lengths.clamp(min=1)[:, None]  # attention needs a key, if only a dummy
-        rotation = rotary_angles(frames, self.head_width)
-        for layer in self.layers:
-            x = layer(x, valid, rotation)
-        return x
+        whole = view(valid, 1)
+        x = run(range(self.middle.start), x, whole)
+        if self.middle:
+            # An utterance's last frame may be a pair by itself.
+            firsts, is_paired = x[:, ::2], (frames[::2] + 1 < lengths[:, None])[..., None]
+            pairs = (firsts + F.pad(x, (0, 0, 0, 1))[:, 1::2].where(is_paired, firsts)) / 2
+            change = run(self.middle, pairs, view(valid[:, ::2], 2)) - pairs
+            x = x + change.index_select(1, frames // 2)
+        return run(range(self.middle.stop, len(self.layers)), x, whole)
 
 
-class Subsampling(nn.Module):
-    """Two narrow convolutions of stride 2. Frame t sees inputs 4t-3 to 4t+3, so never padding."""
-
-    def __init__(self, mel_bins: int, channels: int, width: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(1, max(1, channels // 2), 3, stride=2, padding=1)
-        self.second = nn.Conv2d(self.first.out_channels, channels, 3, stride=2, padding=1)
-        self.output = nn.Linear(channels * -(-mel_bins // _SUBSAMPLING), width)
-        self.norm = nn.LayerNorm(width)
-
-    def forward(self, features: Tensor) -> Tensor:
-        """(B, frames, bins) -> (B, T, D)"""
-        x = features[..., None].permute(0, 3, 1, 2)  # channels last, which is the faster layout
-        x = self.second(self.first(x).relu_()).relu_()
-        x = self.output(x.permute(0, 2, 3, 1).flatten(2))
-        return self.norm(x.to(features.dtype))  # under autocast, the residual path stays float32
-
-
-class ConformerLayer(nn.Module):
-    def __init__(
-        self, width: int, heads: int, feed_forward: int, kernel_size: int, dropout: float
-    ) -> None:
-        super().__init__()
-        self.feed_forward_in = _feed_forward(width, feed_forward)
-        self.attention = SelfAttention(width, heads)
-        self.convolution = Convolution(width, kernel_size)
-        self.feed_forward_out = _feed_forward(width, feed_forward)
-        self.norm = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, x: Tensor, valid: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
-        x = x.add(self.dropout(self.feed_forward_in(x)), alpha=0.5)
-        x = x + self.dropout(self.attention(x, valid, rotation))
-        x = x + self.dropout(self.convolution(x, valid))
-        x = x.add(self.dropout(self.feed_forward_out(x)), alpha=0.5)
-        return self.norm(x)
-
-
-class SelfAttention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.norm = nn.LayerNorm(width)
-        self.query_key_value = nn.Linear(width, 3 * width)
-        self.output = nn.Linear(width, width)
-
-    def forward(self, x: Tensor, valid: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
-        projected = self.query_key_value(self.norm(x)).unflatten(-1, (3, self.heads, -1))
-        with torch.autocast("cpu", enabled=False):  # a CPU's attention is faster in float32
-            projected = projected.to(self.output.weight.dtype) if x.is_cpu else projected
-            query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
-            attended = F.scaled_dot_product_attention(
-                _rotate(query, rotation), _rotate(key, rotation), value, valid[:, None, None]
-            )
-        return self.output(attended.transpose(1, 2).flatten(2))
-
-
-class Convolution(nn.Module):
-    def __init__(self, width: int, kernel_size: int) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(width)
-        self.gated = nn.Linear(width, 2 * width)
-        # As a 2-D convolution on channels-last memory, it needs no transposed copy.
-        padding = (0, kernel_size // 2)
-        self.depthwise = nn.Conv2d(width, width, (1, kernel_size), padding=padding, groups=width)
-        self.depthwise_norm = nn.LayerNorm(width)
-        self.output = nn.Linear(width, width)
-
-    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
-        x = F.glu(self.gated(self.norm(x))) * valid[..., None]
-        with torch.autocast("cpu", enabled=False):  # in bfloat16, oneDNN hangs on some shapes
-            x = x.to(self.depthwise.weight.dtype) if x.is_cpu else x
-            x = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
-        return self.output(F.silu(self.depthwise_norm(x)))
-
-
-def rotary_angles(frames: Tensor, head_width: int) -> tuple[Tensor, Tensor]:
-    """(T, head_width) cosines and signed sines, with which attention sees only distances."""
-    rates = 10000 ** -(torch.arange(0, head_width, 2, device=frames.device) / head_width)
-    angles = frames[:, None] * rates
-    return angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)
-
-
-def _rotate(x: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
-    cosines, sines = (table.to(x.dtype) for table in rotation)
-    return torch.addcmul(x * cosines, x.roll(x.shape[-1] // 2, dims=-1), sines)
-
-
-def _feed_forward(width: int, hidden: int) -> nn.Module:
-    return nn.Sequential(
-        nn.LayerNorm(width), nn.Linear(width, hidden), nn.SiLU(), nn.Linear(hidden, width)
+def _drawn_chunking() -> Chunking | None:
+    frames, left = (
+        own[torch.randint(len(own), ())] for own in (_TRAINING_CHUNKS, _TRAINING_LEFT_CONTEXTS)
     )
+    return Chunking(frames, left) if frames and left else None

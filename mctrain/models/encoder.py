@@ -1,14 +1,43 @@
 """What the rest of the program asks of an encoder."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mctrain.errors import UserError, require
+
 if TYPE_CHECKING:  # so that an encoder can be imported without the audio libraries
     from mctrain.features.frontend import Frontend
+
+LEFT_CONTEXT_MS = 2560  # by default
+_MAX_MS = 60_000
+
+
+@dataclass(frozen=True)
+class Chunking:
+    """In frames of the output. A frame sees its own chunk, and `left` frames before that."""
+
+    frames: int
+    left: int
+
+
+class EncoderConfig(ABC):
+    """An encoder's settings: a frozen dataclass with a `kind`, which checkpoints store."""
+
+    @abstractmethod
+    def build(self, mel_bins: int) -> "Encoder": ...
+
+    def resolved(self) -> Self:
+        """With all that `build` needs, where some of it is first fetched from elsewhere."""
+        return self
+
+    def first_weights(self) -> dict[str, Tensor] | None:
+        """If it is pretrained."""
+        return None
 
 
 class Encoder(nn.Module, ABC):
@@ -17,14 +46,26 @@ class Encoder(nn.Module, ABC):
     takes: Literal["fbank", "waveform"]
     frame_seconds: float  # of its output
     width: int  # D
+    streams = False  # whether it takes a chunking
 
     @abstractmethod
     def output_lengths(self, input_lengths: Tensor) -> Tensor:
         """How many frames it gives. A very short input may give none."""
 
     @abstractmethod
-    def forward(self, inputs: Tensor, input_lengths: Tensor) -> Tensor:
+    def forward(
+        self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
+    ) -> Tensor:
         """(B, frames, bins) or (B, samples) -> (B, T, D), with anything in the padding."""
+
+    def chunking(self, chunk_ms: int, left_context_ms: int) -> Chunking:
+        if not self.streams:
+            raise UserError("this model cannot stream. Train one with encoder.streaming=true.")
+        pair = round(2000 * self.frame_seconds)
+        for name, value in (("the chunk", chunk_ms), ("the left context", left_context_ms)):
+            fits = 0 < value <= _MAX_MS and value % pair == 0
+            require(fits, name, f"a multiple of {pair} ms, at most {_MAX_MS:,}", value)
+        return Chunking(2 * chunk_ms // pair, 2 * left_context_ms // pair)
 
     def frames_in(self, frontend: "Frontend", seconds: np.ndarray) -> np.ndarray:
         """How many frames it gives for audio of these durations."""

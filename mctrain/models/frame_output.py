@@ -65,6 +65,11 @@ class FrameOutput(nn.Module):
         """(B, T, D) -> (B, T, V) log-probabilities, in float32."""
         return self.logits(encoded).log_softmax(dim=-1, dtype=torch.float32)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the usual CTC."""
+        return self.topology == "standard" and not self.spec.bigram
+
     @cached_property
     def topology_trellis(self) -> GraphTrellis:
         return build_trellis(self.spec.graph(self.logits.out_features))

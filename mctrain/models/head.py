@@ -7,6 +7,7 @@ from torch import nn
 
 from mctrain.errors import UserError, suggest
 from mctrain.models.frame_output import FrameOutput, FrameOutputSpec
+from mctrain.models.timing import Timing
 from mctrain.models.transducer import Transducer, TransducerSpec
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
@@ -22,6 +23,7 @@ class HeadSpec:
     transducer: TransducerSpec | None = None
     ctc: FrameOutputSpec | None = None
     mmi: FrameOutputSpec | None = None
+    timing: bool = False
 
     def outputs(self) -> dict[str, TransducerSpec | FrameOutputSpec]:
         """Those that it has. The first is the one that decodes by default."""
@@ -30,7 +32,7 @@ class HeadSpec:
 
 
 class Head(nn.Module):
-    def __init__(self, spec: HeadSpec, encoder_width: int) -> None:
+    def __init__(self, spec: HeadSpec, encoder_width: int, frame_seconds: float) -> None:
         super().__init__()
         self.name, self.rules, self.tokenizer = spec.name, spec.text, Tokenizer(spec.tokenizer)
         self.outputs = nn.ModuleDict(
@@ -39,6 +41,8 @@ class Head(nn.Module):
                 for name, own in spec.outputs().items()
             }
         )
+        size = self.tokenizer.size
+        self.timing = Timing(encoder_width, size, frame_seconds) if spec.timing else None
 
     def output(self, name: str | None = None) -> Output:
         name = name or next(iter(self.outputs))

@@ -1,6 +1,7 @@
 """The whole network: feature normalisation, one encoder, and any number of heads."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +9,11 @@ from torch import Tensor, nn
 from mctrain.errors import UserError, suggest
 from mctrain.features.frontend import Frontend
 from mctrain.models.conformer import ConformerConfig
+from mctrain.models.encoder import Chunking, Encoder
 from mctrain.models.head import Head, HeadSpec
+from mctrain.models.wav2vec2 import Wav2Vec2Config
 
-EncoderConfig = ConformerConfig
+AnyEncoderConfig = ConformerConfig | Wav2Vec2Config
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,9 @@ class ModelSpec:
     """All but the weights."""
 
     frontend: Frontend
-    encoder: EncoderConfig
+    encoder: Any  # an AnyEncoderConfig, among which msgspec cannot choose
     heads: list[HeadSpec]
+    piece_seconds: float = 30.0  # long audio is heard in pieces like the longest training cuts
 
 
 class Recognizer(nn.Module):
@@ -31,16 +35,26 @@ class Recognizer(nn.Module):
         self.spec, self.frontend = spec, spec.frontend
         self.register_buffer("input_mean", torch.zeros(spec.frontend.row_shape))
         self.register_buffer("input_std", torch.ones(spec.frontend.row_shape))
-        self.encoder = spec.encoder.build(spec.frontend.mel_bins)
-        self._by_name = {head.name: Head(head, self.encoder.width) for head in spec.heads}
+        self.encoder: Encoder = spec.encoder.build(spec.frontend.mel_bins)
+        shape = self.encoder.width, self.encoder.frame_seconds
+        self._by_name = {head.name: Head(head, *shape) for head in spec.heads}
         self.heads = nn.ModuleList(self._by_name.values())  # a ModuleDict would refuse some names
 
-    def forward(self, inputs: Tensor, input_lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The encoder's output (B, T, D), and each row's frames (B,) on the CPU."""
         lengths = self.encoder.output_lengths(input_lengths)
         if not lengths.any():
             return inputs.new_zeros(len(inputs), 0, self.encoder.width), lengths
-        return self.encoder((inputs - self.input_mean) / self.input_std, input_lengths), lengths
+        return self.encoder(self.normalized(inputs), input_lengths, chunking), lengths
+
+    def normalized(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.input_mean) / self.input_std
+
+    @property
+    def device(self) -> torch.device:
+        return self.input_mean.device
 
     def head(self, name: str | None) -> Head:
         """The head of this name. A model with one head needs no name."""

@@ -18,9 +18,10 @@ _FIRST_PREDICTOR_GAIN = 0.1  # the audio leads at first
 class TransducerSpec:
     width: int  # J
     context: int
+    variant: str = "regular"  # of the loss that trains it
 
     def build(self, encoder_width: int, vocabulary: int) -> "Transducer":
-        return Transducer(encoder_width, vocabulary, self.width, self.context)
+        return Transducer(encoder_width, vocabulary, self.width, self.context, self.variant)
 
 
 class Predictor(nn.Module):
@@ -38,6 +39,10 @@ class Predictor(nn.Module):
         embedded = self.embedding(contexts.clamp(min=0)) * (contexts != NO_TOKEN)[..., None]
         return self.output((embedded * self.mixing).sum(dim=-2).relu())
 
+    def start(self, size: int) -> Tensor:
+        """(size, context): what comes before the first token."""
+        return self.contexts(self.mixing.new_zeros(size, 0, dtype=torch.int64))[:, 0]
+
     def contexts(self, targets: Tensor) -> Tensor:
         """(B, U) -> (B, U+1, context): what comes before each token, and before the end."""
         history = F.pad(F.pad(targets, (1, 0), value=BLANK), (self.context - 1, 0), value=NO_TOKEN)
@@ -45,8 +50,11 @@ class Predictor(nn.Module):
 
 
 class Transducer(nn.Module):
-    def __init__(self, encoder_width: int, vocabulary: int, width: int, context: int) -> None:
+    def __init__(
+        self, encoder_width: int, vocabulary: int, width: int, context: int, variant: str
+    ) -> None:
         super().__init__()
+        self.variant = variant
         self.encoder_projection = nn.Linear(encoder_width, width)
         self.predictor = Predictor(vocabulary, width, context)
         self.joiner = nn.Linear(width, vocabulary)

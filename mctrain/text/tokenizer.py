@@ -3,9 +3,10 @@
 import io
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, pairwise, starmap
 from pathlib import Path
 from typing import Literal, Self
 
@@ -83,6 +84,22 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._processor.decode([i - self._shift for i in ids]).split())
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        own = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
+        return [_BLANK_PIECE] * self._shift + own
+
+    @cached_property
+    def starts_word(self) -> list[bool]:
+        return [piece.startswith(_WORD_MARK) for piece in self.pieces]
+
+    def words(self, ids: Sequence[int]) -> Iterator[tuple[str, slice]]:
+        """The words that these ids spell, each with its place among them."""
+        starts = [n for n, token in enumerate(ids) if not n or self.starts_word[token]]
+        for span in starmap(slice, pairwise([*starts, len(ids)])):
+            if word := self.decode(ids[span]).replace(" ", ""):
+                yield word, span
 
     def _packed(self, text: str) -> bytes:
         return b"".join(map(self._word_ids.__getitem__, text.split()))

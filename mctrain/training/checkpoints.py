@@ -1,6 +1,7 @@
 """Saves the last state of a run, from which it resumes, and its best few models."""
 
 import re
+import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import Checkpoint, write_checkpoint
 from mctrain.training.config import CheckpointConfig
-from mctrain.training.metrics import Metrics
+from mctrain.training.metrics import VALID, Metrics
 
 LAST = Path("checkpoints/last.ckpt")
 _BEST = re.compile(r"best-wer(?P<wer>[\d.]+)-step(?P<step>\d+)\.ckpt")
-_CLOCK_STEPS = 10  # ranks must agree on the time, so they look at it only this often
+
+
+class Terminated(Exception):
+    """SIGTERM came, and the run is saved."""
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -25,47 +29,77 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_checkpoint(checkpoint, Path(path))
 
 
+def best_checkpoints(folder: Path, *more: Path) -> list[tuple[float, int, Path]]:
+    """Each one's WER and step, the best first. These are in the names, which outlive a process."""
+    names = filter(None, (_BEST.fullmatch(path.name) for path in {*more, *folder.glob("best-*")}))
+    found = [(float(name["wer"]), int(name["step"]), folder / name[0]) for name in names]
+    return sorted(found, key=lambda item: (item[0], -item[1]))
+
+
 class Checkpoints(pl.Callback):
+    """Saves between steps, and after a step's validation, which a resumed run would pass over."""
+
     def __init__(self, run_dir: Path, config: CheckpointConfig, metrics: Metrics) -> None:
         self.last, self.config, self.metrics = run_dir / LAST, config, metrics
         self.saved_at = time.monotonic()
+        self._signalled = self._must_stop = self._must_save = False
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        """Lightning's handler would stop one rank, and save nothing. It restores the one before."""
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        between_steps = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
-        if between_steps and self._is_due(trainer):
+        if (batch_idx + 1) % trainer.accumulate_grad_batches:
+            return
+        steps, minutes = self.config.every_steps, self.config.every_minutes
+        is_late = bool(minutes and time.monotonic() - self.saved_at > 60 * minutes)
+        on_any_rank = trainer.strategy.reduce_boolean_decision
+        if on_any_rank(self._signalled or is_late, all=False) or (
+            steps and trainer.global_step % steps == 0
+        ):
+            self._must_stop, self._must_save = on_any_rank(self._signalled, all=False), True
+        batches = trainer.global_step * trainer.accumulate_grad_batches
+        if not (trainer.enable_validation and batches % trainer.val_check_batch == 0):  # type: ignore[operator]
+            self._save_if_due(trainer)
+        elif self._must_stop:  # in case the validation outlasts the time that is left
             self._save_last(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         self._save_last(trainer)
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if not trainer.is_global_zero or not self.config.keep_best:
-            return
-        folder = self.last.parent
-        new = (
-            folder
-            / f"best-wer{self.metrics.latest['valid/wer']:.2f}-step{trainer.global_step}.ckpt"
-        )
-        # The names are the ranking, so it outlives the process.
-        matches = filter(None, (_BEST.fullmatch(p.name) for p in {new, *folder.glob("best-*")}))
-        ranked = sorted(matches, key=lambda name: (float(name["wer"]), -int(name["step"])))
-        beaten = [folder / name[0] for name in ranked[self.config.keep_best :]]
+        if (
+            trainer.is_global_zero
+            and self.metrics.stage == VALID
+            and not self.metrics.skips.has_diverged
+        ):
+            self._rank(trainer, module)
+        if (
+            trainer.state.fn == "fit"
+            and trainer.fit_loop.epoch_loop.batch_progress.current.ready
+            % trainer.accumulate_grad_batches
+            == 0
+        ):
+            self._save_if_due(trainer)
+
+    def _rank(self, trainer: pl.Trainer, module: Any) -> None:
+        wer, folder = self.metrics.latest["valid/wer"], self.last.parent
+        new = folder / f"best-wer{wer:.2f}-step{trainer.global_step}.ckpt"
+        beaten = [path for *_, path in best_checkpoints(folder, new)[self.config.keep_best :]]
         if new not in beaten:
             write_checkpoint(module.model_checkpoint(), new)
         for path in beaten:
             path.unlink(missing_ok=True)
 
-    def _is_due(self, trainer: pl.Trainer) -> bool:
-        steps, minutes = self.config.every_steps, self.config.every_minutes
-        if (trainer.received_sigterm and trainer.world_size == 1) or (
-            steps and trainer.global_step % steps == 0
-        ):
-            return True
-        if not minutes or (trainer.world_size > 1 and trainer.global_step % _CLOCK_STEPS):
-            return False
-        return trainer.strategy.broadcast(time.monotonic() - self.saved_at > 60 * minutes)
+    def _save_if_due(self, trainer: pl.Trainer) -> None:
+        skips = self.metrics.skips
+        if self._must_save and not (skips.has_diverged if self._must_stop else skips.is_in_doubt):
+            self._save_last(trainer)
+            self._must_save = False
+        if self._must_stop:
+            raise Terminated
 
     def _save_last(self, trainer: pl.Trainer) -> None:
         if not all(weights.isfinite().all() for weights in trainer.lightning_module.parameters()):

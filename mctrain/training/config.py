@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from mctrain.data.noise import NoiseConfig
 from mctrain.data.source import DataConfig, EvaluationSet, Sources, source_list
 from mctrain.errors import UserError, require, suggest
 from mctrain.features.augment import AugmentConfig
 from mctrain.mixing.config import BatchConfig, MixConfig, Weight
 from mctrain.mixing.quotas import check_weights
-from mctrain.models.recognizer import EncoderConfig
+from mctrain.models.recognizer import AnyEncoderConfig
 from mctrain.training.head_config import HeadConfig
 from mctrain.training.objective import LossConfig
 from mctrain.training.optimizer import OptimConfig
+from mctrain.training.skips import SkipConfig
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,26 @@ class CheckpointConfig:
 
 
 @dataclass(frozen=True)
+class AlignmentsConfig:
+    every_steps: int | None = None
+    pictures: int = 2
+
+    def __post_init__(self) -> None:
+        require(
+            self.every_steps is None or self.every_steps > 0,
+            "every_steps",
+            "positive",
+            self.every_steps,
+        )
+        require(self.pictures >= 0, "pictures", "0 or more", self.pictures)
+
+
+@dataclass(frozen=True)
 class Config:
     name: str
     run_dir: str
     data_root: str
-    encoder: EncoderConfig
+    encoder: AnyEncoderConfig
     trainer: dict[str, Any]  # arguments of Lightning's Trainer
     corpora: dict[str, CorpusConfig] = field(default_factory=dict)
     head: HeadConfig = field(default_factory=HeadConfig)  # the settings of every head
@@ -64,11 +81,16 @@ class Config:
     mix: MixConfig = field(default_factory=MixConfig)
     batch: BatchConfig = field(default_factory=BatchConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+    noise: NoiseConfig = field(default_factory=NoiseConfig)
     data: DataConfig = field(default_factory=DataConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
+    skips: SkipConfig = field(default_factory=SkipConfig)
+    alignments: AlignmentsConfig = field(default_factory=AlignmentsConfig)
+    init_from: str | None = None  # a model whose encoder and heads the run starts from
+    freeze_encoder: bool | int = False  # for good, or for so many steps
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -78,6 +100,11 @@ class Config:
                 "or give your own data: +corpora.mine.train=PATH."
             )
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2**32 - 1", self.seed)
+        require(
+            self.freeze_encoder >= 0, "freeze_encoder", "true, false or steps", self.freeze_encoder
+        )
+        if self.alignments.every_steps and self.loss.backend != "native":
+            raise UserError("alignments.every_steps needs loss.backend=native. Change one of them.")
         check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
         in_use = list(self.head_configs())
         for name in self.heads.keys() - in_use:

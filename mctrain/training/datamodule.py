@@ -1,17 +1,21 @@
 """The LightningDataModule: mixed batches, tagged with their origins."""
 
+import signal
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from mctrain.data.batch import Batch, BatchLoader, Request
 from mctrain.data.corpus import Corpus
+from mctrain.data.noise import Noise
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
 from mctrain.data.streaming import StreamSampler
 from mctrain.errors import UserError
@@ -32,7 +36,9 @@ class MixDataModule(pl.LightningDataModule):
         self.config, self.prepared, self.epochs = config, setup, epochs
         heads = {head.name: (head.text, Tokenizer(head.tokenizer)) for head in setup.spec.heads}
         text = {corpus: heads[config.head_of(corpus)] for corpus in config.corpora}
-        self.loader = BatchLoader(setup.spec.frontend, text, config.augment)
+        self.loader = BatchLoader(
+            setup.spec.frontend, text, config.augment, Noise.open(config.noise, config.data)
+        )
         self.validation = [
             Corpus.for_evaluation(name, where, config.data).sample(config.validation.max_utterances)
             for name, where in config.validation_sets().items()
@@ -47,19 +53,27 @@ class MixDataModule(pl.LightningDataModule):
         seconds = self.config.batch.max_seconds
         return self._data_loader(EvaluationSampler(self.validation, seconds, *self._place()))
 
-    def on_before_batch_transfer(self, batch: Batch | UserError, dataloader_idx: int) -> Batch:
-        if isinstance(batch, UserError):
-            raise batch
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if batch.position:
             self._epoch, self._step = batch.position.epoch, batch.position.step + 1
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self._epoch, "step": self._step, "ranks": self._place()[1]}
+        place = {"epoch": self._epoch, "step": self._step, "ranks": self._place()[1]}
+        return place | {"cuts": self.fingerprints, "trainer": self.config.trainer}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._epoch = state_dict["epoch"]
         self._step = state_dict["step"] * state_dict["ranks"] // self._place()[1]
+
+    @cached_property
+    def fingerprints(self) -> dict[str, int]:
+        """For each corpus, a number that changes when the cuts that it trains on do."""
+        found = {}
+        for corpus, pool in zip(self.prepared.corpora, self.prepared.pools, strict=True):
+            columns = corpus.id_hashes, pool.columns.seconds, pool.columns.tokens
+            found[corpus.name] = sum(zlib.crc32(column[pool.rows]) for column in columns)
+        return found
 
     def input_statistics(self) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation of the encoder's input, over a sample of the mix."""
@@ -68,7 +82,14 @@ class MixDataModule(pl.LightningDataModule):
         parts = zip(self.prepared.corpora, planner.pools, planner.quotas.shares(0), strict=True)
         for corpus, pool, share in parts:
             rows = replace(corpus, rows=pool.rows).sample(_STATISTICS_CUTS).rows
-            inputs = torch.cat([u.load(self.loader.frontend) for u in corpus.utterances(rows)])
+            batch = self.loader[Request(corpus.utterances(rows))]
+            if not batch.origins:
+                raise UserError(
+                    f"none of a sample of {corpus.name} is readable: {batch.skipped[0].reason}"
+                )
+            inputs = batch.inputs[
+                torch.arange(batch.inputs.shape[1]) < batch.input_lengths[:, None]
+            ]
             moments += share * torch.stack([inputs.mean(dim=0), inputs.square().mean(dim=0)])
         mean, mean_square = moments
         return mean, (mean_square - mean**2).clamp(min=_MIN_STD**2).sqrt()
@@ -90,11 +111,12 @@ class MixDataModule(pl.LightningDataModule):
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
         workers = self.config.data.workers
         return DataLoader(
-            _ErrorsAsValues(self.loader),
+            self.loader,  # type: ignore[arg-type]
             sampler=requests,
             batch_size=None,
             num_workers=_GPU_WORKERS * on_gpu if workers is None else workers,
             pin_memory=on_gpu,
+            worker_init_fn=_outlast_sigterm,
             generator=torch.Generator(),  # so that starting a loader leaves the global one alone
         )
 
@@ -109,14 +131,6 @@ class _Restartable:
         return self.start()
 
 
-class _ErrorsAsValues(Dataset[Any]):
-    """torch would bury a worker's message in a traceback, so it is sent in the batch's place."""
-
-    def __init__(self, loader: BatchLoader) -> None:
-        self.loader = loader
-
-    def __getitem__(self, request: Request) -> Batch | UserError:
-        try:
-            return self.loader[request]
-        except UserError as error:
-            return error
+def _outlast_sigterm(worker: int) -> None:
+    """A signal to the whole process group must leave time for the step to end and be saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

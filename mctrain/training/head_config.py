@@ -48,12 +48,18 @@ class MmiConfig(CtcConfig):
 
 
 @dataclass(frozen=True)
+class TimingConfig(_Weighted):
+    weight: float = 0.3
+
+
+@dataclass(frozen=True)
 class HeadConfig(_Weighted):
     text: TextRules = field(default_factory=TextRules)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     transducer: TransducerConfig = field(default_factory=TransducerConfig)
     ctc: CtcConfig = field(default_factory=CtcConfig)
     mmi: MmiConfig = field(default_factory=MmiConfig)
+    timing: TimingConfig = field(default_factory=TimingConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()

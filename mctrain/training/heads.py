@@ -20,6 +20,7 @@ from mctrain.graphs import (
     trim,
 )
 from mctrain.losses import Denominator
+from mctrain.models.encoder import Encoder
 from mctrain.models.frame_output import FrameOutputSpec
 from mctrain.models.head import HeadSpec
 from mctrain.models.transducer import TransducerSpec
@@ -34,15 +35,16 @@ _MAX_TOPOLOGY_BYTES = 2**27
 
 
 def head_specs(
-    config: Config, corpora: Mapping[str, Corpus], frame_seconds: float
+    config: Config, corpora: Mapping[str, Corpus], encoder: Encoder, inherited: Sequence[HeadSpec]
 ) -> list[HeadSpec]:
-    specs = []
+    """An inherited head keeps its place and all that it has, and may gain outputs."""
+    specs = {head.name: head for head in inherited}
     for name in config.head_configs():
         try:
-            specs.append(_head_spec(config, name, corpora, frame_seconds))
+            specs[name] = _head_spec(config, name, corpora, encoder, specs.get(name))
         except UserError as error:
             raise UserError(f"head {name}: {error}") from error
-    return specs
+    return list(specs.values())
 
 
 @dataclass(frozen=True)
@@ -72,21 +74,32 @@ class _Text:
 
 
 def _head_spec(
-    config: Config, name: str, corpora: Mapping[str, Corpus], frame_seconds: float
+    config: Config,
+    name: str,
+    corpora: Mapping[str, Corpus],
+    encoder: Encoder,
+    spec: HeadSpec | None,
 ) -> HeadSpec:
     head = config.head_configs()[name]
-    tokenizer = _tokenizer(config, name, corpora)
-    spec = HeadSpec(name, head.text, tokenizer.model)
-    if head.transducer.weight:
-        width = head.transducer.width or config.encoder.width
-        spec = replace(spec, transducer=TransducerSpec(width, head.transducer.context))
-    if head.ctc.weight:
+    if spec and not any(config.head_of(corpus) == name for corpus in corpora):
+        return spec
+    spec = spec or HeadSpec(name, head.text, _tokenizer(config, name, corpora).model)
+    spec, tokenizer = (
+        replace(spec, timing=spec.timing or head.timing.weight > 0),
+        Tokenizer(spec.tokenizer),
+    )
+    if head.transducer.weight and not spec.transducer:
+        width = head.transducer.width or encoder.width
+        spec = replace(
+            spec, transducer=TransducerSpec(width, head.transducer.context, config.loss.variant)
+        )
+    if head.ctc.weight and not spec.ctc:
         spec = replace(spec, ctc=FrameOutputSpec(_topology("ctc", head.ctc.topology, tokenizer)))
-    if head.mmi.weight:
+    if head.mmi.weight and not spec.mmi:
         topology = _topology("mmi", head.mmi.topology, tokenizer)
         bigram = _bigram(_Text(config, [name], corpora), tokenizer, head.mmi.min_count)
         mmi = FrameOutputSpec(topology, bigram)
-        batch_frames = config.batch.max_seconds / frame_seconds
+        batch_frames = config.batch.max_seconds / encoder.frame_seconds
         _check_fits(mmi.name_or_graph, bigram, head.mmi.max_gigabytes, batch_frames)
         spec = replace(spec, mmi=mmi)
     return spec

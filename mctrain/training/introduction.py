@@ -4,15 +4,40 @@ from collections.abc import Iterator
 
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.summary import summarize
+from mctrain.models.checkpoint import Checkpoint
 from mctrain.models.frame_output import FrameOutput
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
+from mctrain.training.datamodule import MixDataModule
 from mctrain.training.setup import Setup
 
 
 def introduction(model: Recognizer, setup: Setup, config: Config, ranks: int) -> list[str]:
     """The lines to print. Raises if the first epoch cannot be planned."""
     return [*_corpora(setup, config), *_discards(setup.planner, ranks), *_model(model)]
+
+
+def resumption(checkpoint: Checkpoint, data: MixDataModule, ranks: int) -> Iterator[str]:
+    """What will make the rest of a run other than it would have been."""
+    saved, trainer = checkpoint[MixDataModule.__qualname__], data.config.trainer
+    yield f"The checkpoint is of step {checkpoint['global_step']:,}"
+    if saved["ranks"] != ranks:
+        yield (
+            f"It was on {saved['ranks']} rank(s), and is now on {ranks}. It goes on from about the "
+            "same point of its epoch, and a step still takes batch.max_seconds on each rank"
+        )
+    for limit in ("max_steps", "max_epochs", "max_time"):
+        if (before := saved.get("trainer", trainer).get(limit)) != trainer.get(limit):
+            yield (
+                f"trainer.{limit} was {before}, and is now {trainer.get(limit)}. The learning rate "
+                "is from here on that of a run of the new length"
+            )
+    for name, fingerprint in saved.get("cuts", {}).items():
+        if fingerprint != data.fingerprints.get(name):
+            yield (
+                f"The cuts of {name} have changed. The epoch is planned anew, and goes on from the "
+                "same step"
+            )
 
 
 def _corpora(setup: Setup, config: Config) -> Iterator[str]:
@@ -24,7 +49,7 @@ def _corpora(setup: Setup, config: Config) -> Iterator[str]:
         )
     taught = {config.head_of(corpus.name) for corpus in setup.corpora}
     for name in config.corpora:
-        if config.head_of(name) not in taught:
+        if config.head_of(name) not in taught and not config.init_from:
             yield f"{name}: nothing trains its head. To borrow one, set corpora.{name}.head."
 
 

@@ -7,23 +7,36 @@ from statistics import fmean
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 
 from mctrain.data.batch import Batch
 from mctrain.data.corpus import Corpus
 from mctrain.inference.scoring import Score
+from mctrain.mixing.quotas import Quotas
 from mctrain.training.config import Config
 from mctrain.training.module import CorpusLosses
 from mctrain.training.schedule import Schedule
+from mctrain.training.skips import Skips
 from mctrain.training.tally import Tally
 
-_LOSSES = ("loss", "simple_loss", "ctc_loss", "mmi_loss")  # `loss` is of a head's first output
+VALID = "valid"
+# `loss` is of a head's first output.
+_LOSSES = ("loss", "simple_loss", "ctc_loss", "mmi_loss", "timing_loss")
 
 
 class Metrics(pl.Callback):
     """Losses are means over encoder frames; all figures are over all ranks."""
 
-    def __init__(self, config: Config, validation: Sequence[Corpus], schedule: Schedule) -> None:
-        self.unit, self.schedule = config.mix.unit, schedule
+    def __init__(
+        self,
+        config: Config,
+        validation: Sequence[Corpus],
+        schedule: Schedule,
+        skips: Skips,
+        quotas: Quotas,
+    ) -> None:
+        self.unit, self.schedule, self.skips = config.mix.unit, schedule, skips
+        self.stage = VALID  # under which a validation is logged
         self.every_steps = config.trainer.get("log_every_n_steps") or 1
         self.unscored_words = {corpus.name: corpus.unscored_words for corpus in validation}
         losses = ["frames", "skipped", *_LOSSES]
@@ -31,6 +44,27 @@ class Metrics(pl.Callback):
         self.valid = Tally(list(self.unscored_words), [*losses, "errors", "words"])
         self.latest: dict[str, float] = {}
         self.validated_step: int | None = None
+        self.quotas = quotas
+        self.asked: Counter[str] = Counter()  # these two in the mix's unit, over the whole run
+        self.got: Counter[str] = Counter()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"asked": dict(self.asked), "got": dict(self.got)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.asked, self.got = Counter(state_dict["asked"]), Counter(state_dict["got"])
+
+    def mix(self) -> dict[str, Any]:
+        """For each corpus, its share as asked for and as got, and what was filtered out."""
+        total = max(self.got.total(), 1e-9)
+        return {
+            p.name: {
+                "asked": self.asked[p.name] / total,
+                "got": self.got[p.name] / total,
+                "filtered": p.filtered,
+            }
+            for p in self.quotas.pools
+        }
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         self._logged_at = time.monotonic(), trainer.global_step
@@ -73,10 +107,13 @@ class Metrics(pl.Callback):
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         sums = self.valid.collect(trainer.strategy)
         wers = {
-            f"valid/wer/{c}": 100 * s["errors"] / s["words"] for c, s in sums.items() if s["words"]
+            f"{self.stage}/wer/{c}": 100 * s["errors"] / s["words"]
+            for c, s in sums.items()
+            if s["words"]
         }
         self._log(
-            trainer, _losses("valid", sums) | wers | {"valid/wer": fmean(wers.values() or [100])}
+            trainer,
+            _losses(self.stage, sums) | wers | {f"{self.stage}/wer": fmean(wers.values() or [100])},
         )
         self.validated_step = trainer.global_step
 
@@ -88,6 +125,11 @@ class Metrics(pl.Callback):
         now, (since, first_step) = time.monotonic(), self._logged_at
         self._logged_at = now, trainer.global_step
         if totals["cuts"]:
+            for pool, share in zip(
+                self.quotas.pools, self.quotas.shares(int(self.schedule.epoch)), strict=True
+            ):
+                self.asked[pool.name] += float(share) * totals[self.unit]  # type: ignore[assignment]
+                self.got[pool.name] += sums[pool.name][self.unit]  # type: ignore[assignment]
             shares = {f"mix/share/{c}": s[self.unit] / totals[self.unit] for c, s in sums.items()}
             figures = {
                 "mix/padding": 1 - totals["input"] / totals["padded"],
@@ -95,7 +137,9 @@ class Metrics(pl.Callback):
                 "train/epoch": self.schedule.epoch,
                 "train/learning_rate": self.schedule.learning_rate,
             }
-            self._log(trainer, _losses("train", sums) | shares | figures)
+            skipped = {f"skipped/cuts/{c}": float(n) for c, n in self.skips.counts.items()}
+            skipped |= {f"skipped/steps/{c}": float(n) for c, n in self.skips.steps.items()}
+            self._log(trainer, _losses("train", sums) | shares | figures | skipped)
 
     def _log(self, trainer: pl.Trainer, figures: dict[str, float]) -> None:
         self.latest |= figures
@@ -105,12 +149,13 @@ class Metrics(pl.Callback):
 
 def _add_losses(tally: Tally, losses: Sequence[CorpusLosses]) -> None:
     for part in losses:
-        first, *others = part.terms
-        amounts = {f"{term.name}_loss": term.value for term in others}
+        # A step that is skipped for being not finite should not hide the others.
+        values = torch.stack([term.value.detach() for term in part.terms])
+        is_finite = values.isfinite().all()
+        names = ["loss", *(f"{term.name}_loss" for term in part.terms[1:])]
+        amounts = dict(zip(names, values.where(is_finite, 0), strict=True))
         skipped = sum(term.skipped for term in part.terms)
-        tally.add(
-            part.corpus, {"frames": part.frames, "skipped": skipped, "loss": first.value, **amounts}
-        )
+        tally.add(part.corpus, {"frames": part.frames * is_finite, "skipped": skipped, **amounts})
 
 
 def _losses(stage: str, sums: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The LightningModule: it runs the encoder once, and gives each head its rows."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,8 @@ import pytorch_lightning as pl
 import torch
 
 from mctrain.data.batch import Batch
-from mctrain.inference.search import search
+from mctrain.errors import UserError
+from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.checkpoint import Checkpoint, pack
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
@@ -21,6 +23,7 @@ class CorpusLosses:
     """The terms of the loss on one corpus's rows of a batch."""
 
     corpus: str
+    rows: torch.Tensor  # their places in the batch
     terms: list[Term]
     frames: int
 
@@ -32,13 +35,29 @@ class MultiCorpusModule(pl.LightningModule):
         self.head_configs = config.head_configs()
         # A fixed divisor weighs every frame alike, whatever batch or rank it falls in.
         self.full_batch_frames = config.batch.max_seconds / model.encoder.frame_seconds
+        self.keeps_paths = False  # whether the next step's losses come with their best paths
+        # A rank with nothing to learn from joins the backward pass through this, and moves nothing.
+        self.anchor = torch.nn.Parameter(torch.zeros(()))
+        if config.freeze_encoder is True:
+            model.encoder.requires_grad_(False)
 
     def training_step(self, batch: Batch) -> dict[str, Any]:
-        losses = list(self._losses(batch, self._encode(batch)))
+        is_frozen = (
+            self.config.freeze_encoder is True or self.global_step < self.config.freeze_encoder
+        )
+        if self.model.encoder.training == is_frozen:
+            self.model.encoder.train(not is_frozen)
+        with torch.set_grad_enabled(not is_frozen):
+            rows = self._encode(batch)
+        losses = list(self._losses(batch, rows, self.global_step))
         total = weighted_sum(term for part in losses for term in part.terms)
-        if total is None:  # a rank with nothing to learn from must still join the backward pass
-            total = 0 * next(self.parameters()).sum()
-        return {"loss": total / self.full_batch_frames, "losses": losses}
+        loss = 0 * self.anchor if total is None else total / self.full_batch_frames
+        return {"loss": loss, "losses": losses}
+
+    def hardest_loss(self, batch: Batch) -> torch.Tensor | None:
+        """As it will be once all warm-ups are over."""
+        losses = self._losses(batch, self._encode(batch), sys.maxsize)
+        return weighted_sum(term for part in losses for term in part.terms)
 
     def validation_step(self, batch: Batch) -> dict[str, Any]:
         """A validation batch is of one corpus."""
@@ -46,11 +65,20 @@ class MultiCorpusModule(pl.LightningModule):
         hypotheses = []
         if batch.origins:
             head = self.model.head(self.config.head_of(batch.origins[0]))
-            hypotheses = search(head, rows.encoded, rows.frame_lengths)
-        return {"losses": list(self._losses(batch, rows)), "hypotheses": hypotheses}
+            hypotheses = Search(head, SearchConfig(beam=1))(rows.encoded, rows.frame_lengths)
+        return {
+            "losses": list(self._losses(batch, rows, self.global_step)),
+            "hypotheses": hypotheses,
+        }
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return build_optimizer(self.model, self.config.optim)
+
+    def on_train_start(self) -> None:
+        if self.trainer.strategy.reduce_boolean_decision(
+            self.global_step != self.trainer.strategy.broadcast(self.global_step), all=False
+        ):
+            raise UserError("the ranks found different checkpoints. All nodes must share run_dir.")
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if batch.position:  # dropout follows the plan too, so a resumed run repeats it
@@ -66,15 +94,16 @@ class MultiCorpusModule(pl.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Restore the two counts that carry on: steps, and the batches that time validation."""
+        checkpoint["state_dict"].setdefault("anchor", self.anchor)
         loop, steps = self.trainer.fit_loop.epoch_loop, checkpoint["global_step"]
         loop.automatic_optimization.optim_progress.optimizer.step.total.completed = steps
         loop.batch_progress.total.ready = steps * self.trainer.accumulate_grad_batches
 
     def _encode(self, batch: Batch) -> Rows:
         encoded, frame_lengths = self.model(batch.inputs, batch.input_lengths)
-        return Rows(encoded, frame_lengths, batch.targets, batch.target_lengths)
+        return Rows(encoded, frame_lengths, batch.loudness, batch.targets, batch.target_lengths)
 
-    def _losses(self, batch: Batch, rows: Rows) -> Iterator[CorpusLosses]:
+    def _losses(self, batch: Batch, rows: Rows, step: int) -> Iterator[CorpusLosses]:
         """A head with no rows is not run, so it gets no gradient and the optimiser skips it."""
         feasible = rows.feasible()
         for corpus, numbers in batch.rows_by_origin().items():
@@ -82,5 +111,5 @@ class MultiCorpusModule(pl.LightningModule):
                 own = rows.select(numbers)
                 head = self.model.head(self.config.head_of(corpus))
                 settings = self.head_configs[head.name]
-                terms = head_terms(head, own, settings, self.config.loss, self.global_step)
-                yield CorpusLosses(corpus, terms, int(own.frame_lengths.sum()))
+                terms = head_terms(head, own, settings, self.config.loss, step, self.keeps_paths)
+                yield CorpusLosses(corpus, numbers, terms, int(own.frame_lengths.sum()))

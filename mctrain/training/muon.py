@@ -37,27 +37,35 @@ class MuonAdamW(torch.optim.AdamW):
             if matrix.grad is not None:
                 by_shape[matrix.shape].append(matrix)
         for shape, matrices in by_shape.items():
-            updates = orthogonalize(torch.stack([self._direction(m) for m in matrices]))
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.add_(update, alpha=-group["lr"] * _ADAMW_RMS * max(shape) ** 0.5)
-                matrix.grad = None  # so that AdamW passes it by
+            updates = orthogonalize(self._directions(matrices)).to(matrices[0].dtype)
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            rate = group["lr"] * _ADAMW_RMS * max(shape) ** 0.5
+            torch._foreach_add_(matrices, updates.unbind(), alpha=-rate)
 
-    def _direction(self, matrix: Any) -> Tensor:
-        state = self.state[matrix]
-        if not state:  # AdamW wants a `step` in every state that it loads
-            state.update(momentum=torch.zeros_like(matrix), step=torch.tensor(0.0))
-        return matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
+    def _directions(self, matrices: list[Any]) -> Tensor:
+        """Takes the gradients, so that AdamW passes these matrices by."""
+        gradients, momenta = [], []
+        for matrix in matrices:
+            state = self.state[matrix]
+            if not state:  # AdamW wants a `step` in every state that it loads
+                state.update(momentum=torch.zeros_like(matrix), step=torch.tensor(0.0))
+            gradients.append(matrix.grad)
+            momenta.append(state["momentum"])
+            matrix.grad = None
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
+        return torch.stack(gradients)
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
     """(N, rows, columns) with their singular values all brought near to 1."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalize(matrices.mT).mT
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = matrices.div_(matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7))
     x = x.bfloat16() if has_fast_bfloat16(x.device) else x
     a, b, c = _NEWTON_SCHULZ
+    is_tall = x.shape[1] > x.shape[2]
     for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x.mT @ x if is_tall else x @ x.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        x = x @ factor if is_tall else factor @ x
     return x

@@ -1,14 +1,16 @@
 """What training minimises: the weighted losses of each output of a head, on that head's rows."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from mctrain.errors import require
 from mctrain.graphs import total_scores
+from mctrain.lattice import TokenPath, transducer_paths
 from mctrain.losses import PrunedLossConfig, ctc_loss, mmi_loss, pruned_loss_step
+from mctrain.losses.ctc import with_blank_prior
 from mctrain.models.frame_output import FrameOutput
 from mctrain.models.head import Head
 from mctrain.models.transducer import Transducer
@@ -42,6 +44,7 @@ class Rows:
 
     encoded: Tensor  # (B, T, D)
     frame_lengths: Tensor
+    loudness: Tensor  # (B, frames) for each 10 ms
     targets: Tensor  # (B, U)
     target_lengths: Tensor
 
@@ -51,7 +54,7 @@ class Rows:
         rows = rows.to(self.encoded.device, non_blocking=True)
         encoded = self.encoded[:, : int(frame_lengths.max())].index_select(0, rows)
         targets = self.targets[:, : int(target_lengths.max())].index_select(0, rows)
-        return Rows(encoded, frame_lengths, targets, target_lengths)
+        return Rows(encoded, frame_lengths, self.loudness[rows], targets, target_lengths)
 
     @property
     def transcripts(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,28 +74,43 @@ class Term:
     value: Tensor
     weight: float
     skipped: Tensor | int = 0  # rows for which it was infinite
+    # Where they were asked for, the pruned loss's best paths and its ranges (B, T, R).
+    paths: Sequence[TokenPath | None] = ()
+    ranges: Sequence[Tensor] = ()
 
 
 def head_terms(
-    head: Head, rows: Rows, settings: HeadConfig, config: LossConfig, step: int
+    head: Head,
+    rows: Rows,
+    settings: HeadConfig,
+    config: LossConfig,
+    step: int,
+    keep_paths: bool = False,
 ) -> list[Term]:
     """The terms of each of the head's outputs. The first is that of the one that decodes."""
     terms = []
     for name, output in head.outputs.items():
         weight = settings.weight * getattr(settings, name).weight
         if isinstance(output, Transducer):
-            values, weights = _transducer_losses(output, rows, config), config.weights(step)
-            terms += [Term(term, value, weight * weights[term]) for term, value in values.items()]
+            weights = {term: weight * own for term, own in config.weights(step).items()}
+            terms += _transducer_terms(output, rows, config, weights, keep_paths)
         elif isinstance(output, FrameOutput):
-            losses = _frame_losses(output, rows, settings.mmi, step)
-            impossible = losses.isinf()
-            terms.append(
-                Term(name, losses.masked_fill(impossible, 0).sum(), weight, impossible.sum())
-            )
+            terms.append(_finite(name, _frame_losses(output, rows, settings.mmi, step), weight))
+    if head.timing:
+        prior = head.timing.blank_prior(rows.loudness, rows.encoded.shape[1])
+        losses = ctc_loss(with_blank_prior(head.timing(rows.encoded), prior), *rows.transcripts)
+        terms.append(_finite("timing", losses, settings.weight * settings.timing.weight))
     return terms
 
 
-def _transducer_losses(model: Transducer, rows: Rows, config: LossConfig) -> dict[str, Tensor]:
+def _finite(name: str, losses: Tensor, weight: float) -> Term:
+    impossible = losses.isinf()
+    return Term(name, losses.masked_fill(impossible, 0).sum(), weight, impossible.sum())
+
+
+def _transducer_terms(
+    model: Transducer, rows: Rows, config: LossConfig, weights: dict[str, float], keep_paths: bool
+) -> list[Term]:
     losses = pruned_loss_step(
         model.encoder_projection(rows.encoded),
         model.predictor(model.predictor.contexts(rows.targets)),
@@ -101,8 +119,13 @@ def _transducer_losses(model: Transducer, rows: Rows, config: LossConfig) -> dic
         simple_predictor=model.simple_predictor,
         joiner=model.joiner,
         config=config,
+        keep_arcs=keep_paths,
     )
-    return {"pruned": losses.pruned, "simple": losses.simple}
+    pruned = Term("pruned", losses.pruned, weights["pruned"])
+    if losses.arcs is not None:
+        paths = transducer_paths(losses.arcs, losses.ranges, *rows.transcripts[1:], config.variant)
+        pruned = replace(pruned, paths=paths, ranges=losses.ranges.unbind())
+    return [pruned, Term("simple", losses.simple, weights["simple"])]
 
 
 def _frame_losses(model: FrameOutput, rows: Rows, mmi: MmiConfig, step: int) -> Tensor:

@@ -12,13 +12,14 @@ from mctrain.training.muon import MuonAdamW
 @dataclass(frozen=True)
 class OptimConfig:
     lr: float = 3e-3
+    encoder_lr_scale: float = 1.0
     weight_decay: float = 0.01
     warmup_steps: int = 200
     decay_share: float = 0.5  # the last part of the run, over which the rate falls to zero
 
     def __post_init__(self) -> None:
         require(0 < self.lr < math.inf, "lr", "positive", self.lr)
-        for name in ("weight_decay", "warmup_steps"):
+        for name in ("encoder_lr_scale", "weight_decay", "warmup_steps"):
             require(0 <= getattr(self, name) < math.inf, name, "0 or more", getattr(self, name))
         require(0 < self.decay_share <= 1, "decay_share", "above 0, at most 1", self.decay_share)
 
@@ -31,11 +32,16 @@ class OptimConfig:
 
 def build_optimizer(model: Recognizer, config: OptimConfig) -> MuonAdamW:
     """Muon for the encoder's matrices, and AdamW for the rest. Biases and norms do not decay."""
-    hidden = {p: None for p in model.encoder.parameters() if p.ndim == 2}
-    others = [p for p in model.parameters() if p not in hidden]
-    groups: list[dict[str, Any]] = [
-        {"params": list(hidden), "muon": True},
-        {"params": [p for p in others if p.ndim > 1]},
-        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return MuonAdamW(groups, config.lr, (0.9, 0.98), weight_decay=config.weight_decay, foreach=True)
+    encoder, heads = list(model.encoder.parameters()), list(model.heads.parameters())
+    groups: list[dict[str, Any]] = [{"params": [p for p in encoder if p.ndim == 2], "muon": True}]
+    rest = [p for p in encoder if p.ndim != 2]
+    # Each group is in the model's order, by which a checkpoint's state finds its weights.
+    for own in [rest + heads] if config.encoder_lr_scale == 1 else [rest, heads]:
+        groups += [
+            {"params": [p for p in own if p.ndim > 1]},
+            {"params": [p for p in own if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+    for number, group in enumerate(groups):
+        # Lightning refuses to clip gradients if the optimiser as a whole is marked as fused.
+        group.update(fused=True, scale=config.encoder_lr_scale if number < 3 else 1)
+    return MuonAdamW(groups, config.lr, (0.9, 0.98), weight_decay=config.weight_decay)

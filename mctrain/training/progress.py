@@ -7,7 +7,7 @@ import pytorch_lightning as pl
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from mctrain.terminal import console, say
-from mctrain.training.metrics import Metrics
+from mctrain.training.metrics import VALID, Metrics
 
 _QUIET_SECONDS = 60  # a log file gets a line at least this often
 
@@ -45,8 +45,10 @@ class ProgressDisplay(pl.Callback):
             self._line(trainer, losses)
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        losses = self._figures("validation loss", "valid/loss/", "{:.3f}")
-        self._line(trainer, f"{losses}  {self._figures('WER', 'valid/wer/', '{:.1f}%')}")
+        stage = self.metrics.stage
+        label = "validation loss" if stage == VALID else f"{stage}'s loss"
+        losses = self._figures(label, f"{stage}/loss/", "{:.3f}")
+        self._line(trainer, f"{losses}  {self._figures('WER', f'{stage}/wer/', '{:.1f}%')}")
 
     def on_train_end(self, *_: Any) -> None:
         if self.progress.live.is_started:

@@ -1,5 +1,6 @@
 """One training run, from its config to its results."""
 
+import json
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,28 +9,40 @@ import pytorch_lightning as pl
 import torch
 
 from mctrain.data.corpus import Corpus
+from mctrain.data.noise import NOISE
 from mctrain.errors import UserError
-from mctrain.inference.evaluation import Evaluation, evaluate, write_results
+from mctrain.files import write_text
+from mctrain.inference.evaluation import Evaluation, evaluate
+from mctrain.inference.results import write_results
+from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.checkpoint import FINAL_MODEL, read_checkpoint, unpack, write_checkpoint
 from mctrain.models.recognizer import Recognizer
+from mctrain.reports.examples import write_examples
+from mctrain.reports.page import write_report
+from mctrain.reports.run_data import MIX
 from mctrain.terminal import say
+from mctrain.training.alignments import AlignmentExport
+from mctrain.training.average import RunningAverage, adopt_best
 from mctrain.training.checkpoints import LAST, Checkpoints
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.introduction import introduction
+from mctrain.training.introduction import introduction, resumption
 from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
+from mctrain.training.probe import MemoryProbe
 from mctrain.training.progress import ProgressDisplay
 from mctrain.training.run_folder import check_folder, claim_folder
 from mctrain.training.schedule import Schedule
 from mctrain.training.setup import Setup
+from mctrain.training.skips import Skips
 from mctrain.training.trainer import build_trainer, epoch_limit, timer_of
+from mctrain.training.transfer import inherit
 
 
 @dataclass(frozen=True)
 class Outcome:
     evaluations: dict[str, Evaluation]
-    validation_wer: float | None  # the mean over the corpora, at the end
+    validation_wer: float | None  # of the final model: the mean over the corpora
 
 
 def train(config: Config) -> Outcome | None:
@@ -39,58 +52,102 @@ def train(config: Config) -> Outcome | None:
     if trainer.is_global_zero:
         check_folder(config)
     last = folder / LAST if (folder / LAST).exists() else None
-    model, data = _model_and_data(config, last)
+    model, data, lines = _resumed(config, last, trainer) if last else _new(config)
     # Faults in the plan or in a test set should show now, and not after hours.
-    lines = introduction(model, data.prepared, config, trainer.world_size)
-    final_sets = [Corpus.for_evaluation(n, s, config.data) for n, s in config.final_sets().items()]
-    for corpus in (*data.validation, *final_sets):
-        corpus.check_files(model.frontend)
+    lines = [*introduction(model, data.prepared, config, trainer.world_size), *lines]
+    final_sets = _final_sets(config, data)
     module = MultiCorpusModule(model, config)
     with claim_folder(config) if trainer.is_global_zero else nullcontext():
         if trainer.is_global_zero:
             say("\n".join([*lines, f"{'Resuming' if last else 'Training'} in {folder}"]))
-        metrics = _fit(trainer, module, data, last)
+        wer = _fit(trainer, module, data, last)
         if not trainer.is_global_zero:
             return None
         write_checkpoint(module.model_checkpoint(), folder / FINAL_MODEL)
         model.to(trainer.strategy.root_device)
-        evaluations = {c.name: evaluate(model, c, config.head_of(c.name)) for c in final_sets}
+        searches = (Search(model.head(config.head_of(c.name)), SearchConfig()) for c in final_sets)
+        evaluations = {
+            c.name: evaluate(model, c, s) for c, s in zip(final_sets, searches, strict=True)
+        }
         write_results(evaluations, folder)
-    return Outcome(evaluations, metrics.latest.get("valid/wer"))
+        write_examples(model, final_sets, evaluations, folder)
+        write_report([folder], folder / "report.html")
+    return Outcome(evaluations, wer)
 
 
-def _model_and_data(config: Config, last: Path | None) -> tuple[Recognizer, MixDataModule]:
-    resumed = unpack(read_checkpoint(last)) if last else None
-    setup = Setup.prepare(config, resumed.spec if resumed else None)
-    for corpus, rate in setup.unknown_rates.items():
-        if rate > config.data.max_unknown_rate:
-            raise UserError(
-                f"{rate:.1%} of the tokens of corpus {corpus} are unknown to the tokenizer of head "
-                f"{config.head_of(corpus)}. Change that head's tokenizer or text rules, or raise "
-                f"data.max_unknown_rate from {config.data.max_unknown_rate}."
-            )
-    data = MixDataModule(config, setup, epoch_limit(config))
-    if resumed:
-        return resumed, data
+def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
+    """The model, its data, and what there is to say of them."""
+    data = _data(config, Setup.prepare(config))
     torch.manual_seed(config.seed)
-    model = Recognizer(setup.spec)
+    model = Recognizer(data.prepared.spec)
+    if config.init_from:
+        return (
+            model,
+            data,
+            list(inherit(model, unpack(read_checkpoint(Path(config.init_from))), config)),
+        )
+    if weights := model.spec.encoder.first_weights():
+        model.encoder.load_state_dict(weights)
+        return model, data, [f"The encoder starts from {model.spec.encoder.name}"]
     model.input_mean[...], model.input_std[...] = data.input_statistics()
-    return model, data
+    return model, data, []
+
+
+def _resumed(
+    config: Config, last: Path, trainer: pl.Trainer
+) -> tuple[Recognizer, MixDataModule, list[str]]:
+    checkpoint = read_checkpoint(last)
+    model = unpack(checkpoint)
+    data = _data(config, Setup.prepare(config, model.spec))
+    return model, data, list(resumption(checkpoint, data, trainer.world_size))
+
+
+def _data(config: Config, setup: Setup) -> MixDataModule:
+    if faults := list(setup.unknown_token_faults()):
+        raise UserError("\n".join(faults))
+    return MixDataModule(config, setup, epoch_limit(config))
+
+
+def _final_sets(config: Config, data: MixDataModule) -> list[Corpus]:
+    """What was given to be scored must be whole. Cuts held out of training may be as bad as it."""
+    sets = config.final_sets()
+    corpora = [Corpus.for_evaluation(name, where, config.data) for name, where in sets.items()]
+    for own, places in ((data.validation, config.validation_sets()), (corpora, sets)):
+        for corpus in own:
+            if not places[corpus.name].hold_out:
+                corpus.check_files(data.loader.frontend)
+    return corpora
 
 
 def _fit(
     trainer: pl.Trainer, module: MultiCorpusModule, data: MixDataModule, last: Path | None
-) -> Metrics:
-    config = module.config
+) -> float | None:
+    """Leaves the final weights in the model, and returns their validation WER."""
+    config, folder = module.config, Path(module.config.run_dir)
+    cuts = {corpus.name: len(corpus.rows) for corpus in data.prepared.corpora}
+    noise = {NOISE: len(data.loader.noise.corpus.rows)} if data.loader.noise else {}
+    skips = Skips(config.skips, cuts | noise, folder)
     schedule = Schedule(config.optim, data.epochs, timer_of(trainer))
-    metrics = Metrics(config, data.validation, schedule)
+    metrics, average = (
+        Metrics(config, data.validation, schedule, skips, data.prepared.planner.quotas),
+        RunningAverage(),
+    )
     trainer.callbacks += [  # type: ignore[attr-defined]
+        MemoryProbe(data.prepared.planner),
         schedule,
+        skips,
         metrics,
+        average,
+        *([AlignmentExport(config.alignments, folder)] if config.alignments.every_steps else []),
         ProgressDisplay(metrics, bar=config.trainer.get("enable_progress_bar", True)),
-        Checkpoints(Path(config.run_dir), config.checkpoints, metrics),
+        Checkpoints(folder, config.checkpoints, metrics),
     ]
     trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
-    if trainer.enable_validation and metrics.validated_step != trainer.global_step:
-        trainer.validate(module, datamodule=data, verbose=False)
-    return metrics
+    if trainer.is_global_zero:
+        write_text(folder / MIX, json.dumps(metrics.mix()))
+    if not trainer.enable_validation:
+        return None
+    wer, choice = adopt_best(trainer, module, metrics, average)
+    if trainer.is_global_zero:
+        say(f"The final model has {choice}, with a validation WER of {wer:.2f}%")
+    return wer

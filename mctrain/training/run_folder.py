@@ -15,8 +15,19 @@ from mctrain.models.checkpoint import FINAL_MODEL
 from mctrain.training.checkpoints import LAST
 from mctrain.training.config import Config
 
+_PARTIAL = ".*.partial*"
 # These change how long a run lasts, where it runs or what it records, but not which run it is.
-_FREE_SETTINGS = ("name", "run_dir", "data_root", "data", "trainer", "validation", "checkpoints")
+_FREE_SETTINGS = (
+    "name",
+    "run_dir",
+    "data_root",
+    "data",
+    "trainer",
+    "validation",
+    "checkpoints",
+    "skips",
+    "alignments",
+)
 
 
 def check_folder(config: Config) -> None:
@@ -56,6 +67,11 @@ def claim_folder(config: Config) -> Iterator[None]:
     except Timeout as error:
         raise UserError(f"another run is using {folder}. Choose another run_dir.") from error
     with lock:
+        for leftover in (
+            *folder.glob(_PARTIAL),
+            *folder.glob(f"checkpoints/{_PARTIAL}"),
+        ):  # of a process that was killed
+            leftover.unlink()
         text = yaml.safe_dump(_plain(config), sort_keys=False, allow_unicode=True)
         write_text(folder / "config.yaml", text)
         yield

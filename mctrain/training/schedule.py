@@ -28,7 +28,7 @@ class Schedule(pl.Callback):
         )
         self.learning_rate = self.config.learning_rate(trainer.global_step, self.run_done)
         for group in trainer.optimizers[0].param_groups:
-            group["lr"] = self.learning_rate
+            group["lr"] = self.learning_rate * group.get("scale", 1)
 
 
 def _time_done(timer: Timer) -> float:

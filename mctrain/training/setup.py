@@ -1,8 +1,8 @@
 """From a config to indexed corpora, tokenizers and a planner. None of it reads audio."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -17,30 +17,44 @@ from mctrain.mixing.limits import Limits
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Columns, Pool
 from mctrain.mixing.quotas import is_trained
+from mctrain.models.checkpoint import read_checkpoint, spec_of
 from mctrain.models.recognizer import ModelSpec
 from mctrain.text.tokenizer import Tokenizer
 from mctrain.training.config import Config
 from mctrain.training.heads import head_specs
 
+_PIECE_SECONDS = 4, 30
+
 
 @dataclass(frozen=True)
 class Setup:
+    config: Config
     spec: ModelSpec
-    corpora: list[Corpus]  # those that are trained on: one for each of the planner's pools
-    planner: Planner
+    corpora: list[Corpus]  # those that are trained on
+    pools: list[Pool]  # one for each of them
+    limits: Limits
     unknown_rates: dict[str, float]  # the share of each one's tokens that are <unk>
 
     @classmethod
-    def prepare(cls, config: Config, spec: ModelSpec | None = None) -> Self:
+    def prepare(
+        cls,
+        config: Config,
+        spec: ModelSpec | None = None,
+        opened: Mapping[str, Corpus] | None = None,
+    ) -> Self:
         """A resumed run gives its `spec`, and so keeps the tokenizers that it began with."""
-        _check_paths(config)
-        corpora = dict(_training_corpora(config))
-        with torch.device("meta"):  # only its contract is wanted
-            encoder = config.encoder.build(Frontend.mel_bins)
-        frontend = spec.frontend if spec else Frontend(encoder.takes)
-        spec = spec or ModelSpec(
-            frontend, config.encoder, head_specs(config, corpora, encoder.frame_seconds)
+        corpora = dict(_training_corpora(config, opened or _open(config)))
+        base = spec or (
+            spec_of(read_checkpoint(Path(config.init_from))) if config.init_from else None
         )
+        settings = base.encoder if base else config.encoder.resolved()
+        with torch.device("meta"):  # only its contract is wanted
+            encoder = settings.build(Frontend.mel_bins)
+        frontend = base.frontend if base else Frontend(encoder.takes)
+        if spec is None:
+            own = head_specs(config, corpora, encoder, base.heads if base else [])
+            seconds = base.piece_seconds if base else _piece_seconds(config, corpora)
+            spec = ModelSpec(frontend, settings, own, seconds)
         heads = {head.name: head for head in spec.heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
@@ -57,20 +71,37 @@ class Setup:
             columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
             pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
             pools.append(replace(pool, filtered={**corpus.dropped, **pool.filtered}))
-        weights = [config.corpora[corpus.name].weight for corpus in trained]
-        planner = Planner(pools, weights, config.mix, limits, config.seed)
-        return cls(spec, trained, planner, unknown_rates)
+        return cls(config, spec, trained, pools, limits, unknown_rates)
+
+    @cached_property
+    def planner(self) -> Planner:
+        weights = [self.config.corpora[corpus.name].weight for corpus in self.corpora]
+        return Planner(self.pools, weights, self.config.mix, self.limits, self.config.seed)
+
+    def unknown_token_faults(self) -> Iterator[str]:
+        limit = self.config.data.max_unknown_rate
+        for corpus, rate in self.unknown_rates.items():
+            if rate > limit:
+                yield (
+                    f"{rate:.1%} of the tokens of corpus {corpus} are unknown to the tokenizer of "
+                    f"head {self.config.head_of(corpus)}. Change that head's tokenizer or text "
+                    f"rules, or raise data.max_unknown_rate from {limit}."
+                )
 
 
-def _check_paths(config: Config) -> None:
-    """Name all that is missing at once, before any of the rest is indexed."""
+def _piece_seconds(config: Config, corpora: Mapping[str, Corpus]) -> float:
+    longest = max(float(corpus.seconds[corpus.rows].max()) for corpus in corpora.values())
+    return float(np.clip(min(longest, config.batch.max_cut_seconds), *_PIECE_SECONDS))
+
+
+def missing_paths(config: Config) -> list[str]:
     lines, from_recipe = [], False
     for name, corpus in config.corpora.items():
         missing = [
             f"corpora.{name}.{role}: {source.path} does not exist."
             for role in ("train", "valid", "test")
             for source in source_list(getattr(corpus, role))
-            if not source.is_synthetic and not Path(source.path).exists()
+            if not source.exists
         ]
         lines += missing
         if missing and corpus.download:
@@ -78,14 +109,18 @@ def _check_paths(config: Config) -> None:
             from_recipe = True
     if from_recipe:
         lines.append(f"Recipes look under data_root, which is {config.data_root}.")
-    if lines:
+    return lines
+
+
+def _open(config: Config) -> dict[str, Corpus]:
+    if lines := missing_paths(config):  # all at once, before any of the rest is indexed
         raise UserError("\n".join(lines))
+    sources = {name: source_list(corpus.train) for name, corpus in config.corpora.items()}
+    return {name: Corpus.open(name, own, config.data) for name, own in sources.items() if own}
 
 
-def _training_corpora(config: Config) -> Iterator[tuple[str, Corpus]]:
+def _training_corpora(config: Config, opened: Mapping[str, Corpus]) -> Iterator[tuple[str, Corpus]]:
     held_out = {name: where.hold_out for name, where in config.validation_sets().items()}
-    for name, settings in config.corpora.items():
-        if settings.train:
-            corpus = Corpus.open(name, source_list(settings.train), config.data)
-            share = held_out.get(name)
-            yield name, corpus.hold_out(share)[0] if share else corpus
+    for name, corpus in opened.items():
+        share = held_out.get(name)
+        yield name, corpus.hold_out(share)[0] if share else corpus

@@ -8,6 +8,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
@@ -43,7 +44,7 @@ def epoch_limit(config: Config) -> int | None:
 
 def build_trainer(config: Config) -> pl.Trainer:
     """A trainer without our callbacks, which need the data that its checks should come before."""
-    _check(config.trainer)
+    check_arguments(config.trainer)
     arguments = {name: value for name, value in config.trainer.items() if value is not None}
     # The data module ends the epochs: Lightning is given them all as one.
     arguments |= _FIXED | {
@@ -58,6 +59,7 @@ def build_trainer(config: Config) -> pl.Trainer:
         # Lightning alone knows what `auto` devices come to, so a first trainer is made to ask it.
         hardware = {name: arguments[name] for name in _HARDWARE if name in arguments}
         probe = pl.Trainer(barebones=True, **hardware)
+        environment = probe._accelerator_connector.cluster_environment
         if probe.world_size > 1:
             # A head can be idle in a step. Buffers never change, so they need no broadcast.
             strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
@@ -65,7 +67,13 @@ def build_trainer(config: Config) -> pl.Trainer:
         if arguments.get("precision") == "auto":
             fast = has_fast_bfloat16(probe.strategy.root_device)
             arguments["precision"] = "bf16-mixed" if fast else "32-true"
-        trainer = pl.Trainer(logger=logger, plugins=AtomicCheckpointIO(), **arguments)
+        # Lightning's own requeueing would save and resume checkpoints of its own.
+        slurm = (
+            [SLURMEnvironment(auto_requeue=False)]
+            if isinstance(environment, SLURMEnvironment)
+            else []
+        )
+        trainer = pl.Trainer(logger=logger, plugins=[AtomicCheckpointIO(), *slurm], **arguments)
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"trainer: {error}") from error
     precision = trainer.precision
@@ -78,7 +86,7 @@ def timer_of(trainer: pl.Trainer) -> Timer | None:
     return next((callback for callback in callbacks if isinstance(callback, Timer)), None)
 
 
-def _check(arguments: dict[str, Any]) -> None:
+def check_arguments(arguments: dict[str, Any]) -> None:
     known = [name for name in inspect.signature(pl.Trainer).parameters if name not in _OURS]
     for name, value in arguments.items():
         if name in _OURS:

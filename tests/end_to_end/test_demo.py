@@ -1,42 +1,24 @@
 """The demo recipe, shortened, and then all that a user does with its model."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
+import shutil
 
 import numpy as np
-import pytest
 import soundfile
 import soxr
+import torch
 from lhotse import CutSet
 
 import mctrain
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    command = [
-        sys.executable,
-        ROOT / "train.py",
-        "+recipe=demo",
-        "trainer.max_steps=700",
-        "run_dir=run",
-    ]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    assert "Warning" not in done.stderr
-    assert "WER" in done.stdout
-    return folder / "run"
 
 
 def test_it_learns_and_evaluation_agrees(demo, run):
     results = json.loads((demo / "results.json").read_text())
     assert all(result["wer"] < 15 for result in results["corpora"].values())
-    assert json.loads(run("eval", demo, "--json").out) == results
+    again = json.loads(run("eval", demo, "--json").out)
+    for result in (*results["corpora"].values(), *again["corpora"].values()):
+        assert result.pop("real_time_factor") > 0
+    assert again == results
     printed = run(
         "eval", demo, "--data", "{path: 'synthetic:commands', part: test}", "--head", "a", "--json"
     )
@@ -78,3 +60,68 @@ def test_mistakes_with_a_model_are_named(demo, run, tmp_path):
         "notes.wav" in run("transcribe", demo, tmp_path / "notes.wav", "--head", "a", status=2).err
     )
     assert "no model.ckpt" in run("eval", tmp_path, status=2).err
+
+
+def test_one_bad_file_in_a_folder_does_not_stop_the_others(demo, run, speech, tmp_path):
+    for number, path in enumerate(sorted(speech["digits"].parent.glob("*.wav"))[:2]):
+        (tmp_path / f"in/{number}").mkdir(parents=True)
+        (tmp_path / f"in/{number}/x.WAV").write_bytes(path.read_bytes())
+    (tmp_path / "in/0/y.mp3").write_text("not audio")
+    printed = run(
+        "transcribe", demo, tmp_path / "in", "--head=a", "--format=json", "--n-best=2", status=2
+    )
+    assert "y.mp3 is not readable audio" in printed.err
+    for line in (lines := list(map(json.loads, printed.out.splitlines()))):
+        assert (
+            " ".join(word["word"] for word in line["words"])
+            == line["text"]
+            == line["n_best"][0]["text"]
+        )
+    assert len(lines) == 2
+    run("transcribe", demo, tmp_path / "in", "--head=a", "--out", tmp_path / "out", status=2)
+    assert {path.read_text().strip() for path in (tmp_path / "out").iterdir()} == {
+        line["text"] for line in lines
+    }
+
+
+def test_a_matrix_and_a_paired_test(demo, untrained, run, speech):
+    results = json.loads(
+        run("eval", demo, "--matrix", "--beam=1", "--against", demo, "--json").out
+    )["corpora"]
+    for own, other in ("ab", "ba"):
+        result = results[own]
+        assert result["heads"][own]["wer"] == result["wer"] < 15 < result["heads"][other]["wer"]
+        assert result["wer_interval"][0] <= result["wer"] <= result["wer_interval"][1]
+        assert (result["against"]["difference"], result["against"]["p_value"]) == (0, 1)
+    rival = untrained("corpora.digits.head=one", "corpora.commands.head=one")
+    assert (
+        "p = 0.000"
+        in run("eval", demo, "--data", speech["digits"], "--head=a", "--against", rival).out
+    )
+
+
+def test_unreadable_audio_is_scored_as_deleted_and_shows_in_the_status(demo, run, speech, tmp_path):
+    copy = shutil.copytree(speech["digits"].parent, tmp_path / "copy")
+    (copy / "digits-train-0003.wav").write_bytes(b"")
+    printed = run("eval", demo, "--data", copy, "--head=a", "--json", status=1)
+    result = json.loads(printed.out)["corpora"]["copy"]
+    assert (result["utterances"], result["unreadable"]) == (24, 1)
+    assert result["deletions"] >= 2
+    assert "digits-train-0003.wav" in printed.err
+
+
+def test_an_average(demo, untrained, run, tmp_path):
+    def weights(path):
+        return torch.load(path, weights_only=True)["weights"]
+
+    first, second = sorted(demo.glob("checkpoints/best*"))[:2]
+    run("average", first, first, first, "--out", tmp_path / "same.ckpt")
+    torch.testing.assert_close(weights(tmp_path / "same.ckpt"), weights(first), atol=0, rtol=0)
+    run("average", first, second, "--out", tmp_path / "mean.ckpt")
+    means = {name: (values + weights(second)[name]) / 2 for name, values in weights(first).items()}
+    torch.testing.assert_close(weights(tmp_path / "mean.ckpt"), means)
+    lower = untrained("head.text.case=lower")
+    assert (
+        "different tokenizers"
+        in run("average", untrained(), lower, "--out", tmp_path / "x", status=2).err
+    )

@@ -62,7 +62,7 @@ def test_the_wheel_holds_the_configs_and_trains_from_any_folder(tiny, tmp_path):
 def test_a_shape_on_which_onednn_hangs_in_bfloat16_gets_through():
     script = """
 import torch
-from mctrain.models.conformer import Convolution
+from mctrain.models.conformer_layers import Convolution
 torch.set_num_threads(2)
 with torch.autocast("cpu"):
     print(Convolution(144, 15)(torch.randn(3, 32, 144), torch.ones(3, 32, dtype=bool)).shape)

@@ -1,3 +1,4 @@
+import lhotse
 import numpy as np
 import pytest
 import torch
@@ -5,6 +6,7 @@ from torchaudio.compliance import kaldi
 
 from mctrain.features.augment import AugmentConfig, mask_features
 from mctrain.features.frontend import Frontend
+from mctrain.features.stream import FeatureStream
 
 
 def tone(hertz, rate, seconds=1.0):
@@ -53,3 +55,29 @@ def test_masks_hide_the_share_asked_for_and_follow_the_seed(frames):
     assert torch.equal(hidden(1), hidden(1))
     shares = torch.stack([hidden(seed) for seed in range(200)]).float().mean()
     assert shares == pytest.approx(0.1, abs=0.015)
+
+
+@pytest.mark.parametrize("samples", [100, 799, 800, 5000, 70001])
+def test_fbank_is_lhotses(samples):
+    audio = np.random.default_rng(0).uniform(-0.5, 0.5, max(samples, 400)).astype(np.float32)
+    expected = lhotse.Fbank().extract(audio, 16000)
+    np.testing.assert_allclose(Frontend()(audio, 16000), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+@pytest.mark.parametrize("samples", [0, 90, 801, 20011])
+def test_audio_in_pieces_of_any_size_gives_the_features_of_the_whole(rate, samples):
+    rng = np.random.default_rng(samples)
+    audio = rng.uniform(-0.5, 0.5, samples).astype(np.float32)
+    pieces = np.split(audio, np.sort(rng.integers(samples + 1, size=40)))
+    found = torch.cat(list(FeatureStream(Frontend(), rate).over(pieces)))
+    torch.testing.assert_close(found.exp(), Frontend()(audio, rate).exp(), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("gain", [1, 0.01])
+def test_loudness_finds_a_sound_among_silence_and_noise(gain):
+    hiss = np.random.default_rng(0).normal(0, 0.003, 16000).astype(np.float32)
+    audio = np.concatenate([0 * hiss, 0 * hiss, hiss, tone(2000, 16000), hiss]) * np.float32(gain)
+    loudness = Frontend().loudness(Frontend()(audio, 16000))
+    assert loudness[303:397].min() == 1
+    assert max(loudness[:297].max(), loudness[403:].max()) < 0.3

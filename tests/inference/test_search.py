@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mctrain.inference.search import search
+from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.head import Head, HeadSpec
 from mctrain.models.transducer import TransducerSpec
 from mctrain.text.rules import TextRules
@@ -23,14 +23,15 @@ def one_at_a_time(head, encoded):
 def test_a_batch_decodes_as_each_row_does_alone(context):
     torch.manual_seed(context)
     tokenizer = train_tokenizer(["AB C"], TokenizerConfig())
-    head = Head(HeadSpec("x", TextRules(), tokenizer.model, TransducerSpec(16, context)), 8)
+    head = Head(HeadSpec("x", TextRules(), tokenizer.model, TransducerSpec(16, context)), 8, 0.04)
     for weights in head.parameters():
         torch.nn.init.normal_(weights)
     encoded, lengths = torch.randn(4, 50, 8), torch.tensor([40, 0, 50, 1])
-    found = search(head, encoded, lengths)
+    search = Search(head, SearchConfig(beam=1))
+    found = search(encoded, lengths)
     expected = [one_at_a_time(head, row[:n]) for row, n in zip(encoded, lengths, strict=True)]
     assert [hypothesis.tokens for hypothesis in found] == expected
     assert 5 < len(expected[2]) < 50
     with torch.no_grad():
         head.output().joiner.bias[tokenizer.unknown] = 1000
-    assert {hypothesis.text for hypothesis in search(head, encoded, lengths)} == {""}
+    assert {hypothesis.text for hypothesis in search(encoded, lengths)} == {""}

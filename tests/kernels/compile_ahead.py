@@ -45,6 +45,8 @@ def main(capabilities):
             step = problem.step(variant=variant, delay_penalty=0.1)
             full = rnnt_loss(problem.logits(), *problem.transcripts, reduction="sum")
             (step.simple + step.pruned + full).backward()
+        scores, counts = torch.empty(2, 2, 9, 5, device="meta"), torch.ones(2, 9).long().to("meta")
+        gpu.forward_backward(*scores, counts, counts[:, 0], counts[:, 0], 7, False, True)
         trellis = build_trellis(ctc_topology("eesen", 5)).on(torch.device("meta"))
         for dtype in (torch.float32, torch.float64):
             scores, lengths = (

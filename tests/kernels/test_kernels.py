@@ -31,14 +31,23 @@ def test_kernels_have_the_references_signatures(kernel_device):
 
 
 @pytest.mark.parametrize("takes_frame", [False, True])
-@pytest.mark.parametrize("width", [4, 41])
-def test_recursion(kernel_device, takes_frame, width):
+@pytest.mark.parametrize(("width", "best_only"), [(4, False), (41, False), (4, True), (41, True)])
+def test_recursion(kernel_device, takes_frame, width, best_only):
     frames, tokens = torch.tensor([45, 20, 1]), torch.tensor([40, 7, 0])
     starts = (torch.arange(45) * tokens[:, None] // frames[:, None] - width // 2).clamp(min=0)
     starts *= width == 4
     scores = 5 * torch.randn(2, 3, 45, width)
+    scores = scores.round() if best_only else scores  # so that there are ties
     ours, expected = both(
-        "forward_backward", kernel_device, *scores, starts, frames, tokens, 41, takes_frame
+        "forward_backward",
+        kernel_device,
+        *scores,
+        starts,
+        frames,
+        tokens,
+        41,
+        takes_frame,
+        best_only,
     )
     assert expected[0].isfinite().all()
     assert_agree(ours, expected, 1e-5)
@@ -46,13 +55,14 @@ def test_recursion(kernel_device, takes_frame, width):
 
 @pytest.mark.parametrize("takes_frame", [False, True])
 @pytest.mark.parametrize("width", [1, 2, 4])
-def test_recursion_on_erratic_bands_with_missing_arcs(fast_device, takes_frame, width):
+@pytest.mark.parametrize("best_only", [False, True])
+def test_recursion_on_erratic_bands_with_missing_arcs(fast_device, takes_frame, width, best_only):
     size = 2000
     frames, tokens = torch.randint(1, 7, (size,)), torch.randint(0, 6, (size,))
     starts = torch.randint(-1, 3, (size, 6)).cumsum(1).sub(1).clamp(0, 5)
     scores = 30 * torch.randn(2, size, 6, width, dtype=torch.float64)
     scores[torch.rand(scores.shape) < 0.05] = -torch.inf
-    lattice = *scores, starts, frames, tokens, 6, takes_frame
+    lattice = *scores, starts, frames, tokens, 6, takes_frame, best_only
     ours, expected = both("forward_backward", fast_device, *lattice)
     assert 20 < expected[0].isfinite().sum() < size - 20
     torch.testing.assert_close([x.cpu() for x in ours], list(expected), rtol=0, atol=1e-10)

@@ -26,6 +26,7 @@ def test_kernel_and_loss_tests_pass_in_the_interpreter():
         "tests/kernels",
         "tests/losses",
         "tests/graphs",
+        "tests/lattice",
         "-k",
         "interpreted",
         interpret=True,

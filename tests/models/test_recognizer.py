@@ -4,7 +4,7 @@ import torch
 from mctrain.cli.compose import compose_config
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
-from mctrain.models.conformer import SelfAttention, rotary_angles
+from mctrain.models.conformer_layers import SelfAttention, View, rotary_angles
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.setup import Setup
 
@@ -12,7 +12,11 @@ from mctrain.training.setup import Setup
 @pytest.fixture(scope="module")
 def model(tiny):
     torch.manual_seed(0)
-    return Recognizer(Setup.prepare(compose_config([*tiny, "encoder.layers=2"])).spec).eval()
+    return Recognizer(
+        Setup.prepare(
+            compose_config([*tiny, "encoder.layers=3", "encoder.half_rate_layers=1"])
+        ).spec
+    ).eval()
 
 
 @pytest.mark.parametrize("length", [0, 3, 4, 7, 41, 42, 43, 100])
@@ -32,7 +36,7 @@ def test_attention_sees_distances_and_not_positions():
     torch.manual_seed(0)
     attention, x, valid = SelfAttention(32, 2), torch.randn(1, 9, 32), torch.ones(1, 9, dtype=bool)
     near, moved, apart = (
-        attention(x, valid, rotary_angles(frames, 16))
+        attention(x, View(valid, valid[:, None, None], rotary_angles(frames, 16)))
         for frames in (torch.arange(9), torch.arange(9) + 100, torch.arange(9) * 3)
     )
     torch.testing.assert_close(near, moved, atol=1e-5, rtol=0)

@@ -9,7 +9,7 @@ import mctrain
 from mctrain.cli.compose import compose_config
 from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES, ctc_topology, to_openfst_text
-from mctrain.inference.search import search
+from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.frame_output import FrameOutputSpec
 from mctrain.models.head import Head, HeadSpec
 from mctrain.training.head_config import HeadConfig, MmiConfig
@@ -27,7 +27,7 @@ def spec(tiny):
 
 def head_of(spec, **outputs):
     """A head whose logits are the encoder's output."""
-    head = Head(HeadSpec("x", spec.text, spec.tokenizer, **outputs), 99)
+    head = Head(HeadSpec("x", spec.text, spec.tokenizer, **outputs), 99, 0.04)
     for output in head.outputs.values():
         output.logits.forward = lambda encoded: encoded[..., : head.tokenizer.size]
     return head
@@ -41,14 +41,14 @@ def frames(*units):
 def test_no_topology_lets_the_training_loss_below_zero(spec, name):
     head = head_of(spec, ctc=FrameOutputSpec(name))
     for units in [(5, 5, 5), (5, 0, 5), (5, 0, 0, 0, 5)]:
-        rows = Rows(*frames(*units), torch.tensor([[5, 5]]), torch.tensor([2]))
+        rows = Rows(*frames(*units), None, torch.tensor([[5, 5]]), torch.tensor([2]))
         [term] = head_terms(head, rows, HeadConfig(), LossConfig(), 0)
         assert term.value > -1e-5
     assert term.value < 1e-5
 
 
 def test_an_impossible_row_is_counted_and_left_out(spec):
-    rows = Rows(*frames(5, 5, 5, 5), torch.tensor([[5, 5, 5]]), torch.tensor([3]))
+    rows = Rows(*frames(5, 5, 5, 5), None, torch.tensor([[5, 5, 5]]), torch.tensor([3]))
     [term] = head_terms(
         head_of(spec, ctc=FrameOutputSpec("standard")), rows, HeadConfig(), LossConfig(), 0
     )
@@ -57,7 +57,9 @@ def test_an_impossible_row_is_counted_and_left_out(spec):
 
 def test_mmi_starts_as_ctc(spec):
     head = head_of(spec, ctc=FrameOutputSpec(spec.mmi.topology), mmi=spec.mmi)
-    rows = Rows(torch.zeros(1, 6, 99), torch.tensor([6]), torch.tensor([[5, 6]]), torch.tensor([2]))
+    rows = Rows(
+        torch.zeros(1, 6, 99), torch.tensor([6]), None, torch.tensor([[5, 6]]), torch.tensor([2])
+    )
     settings = HeadConfig(mmi=MmiConfig(weight=1, warmup_steps=10))
     for step, same in [(9, True), (10, False)]:
         ctc, mmi = head_terms(head, rows, settings, LossConfig(), step)
@@ -67,12 +69,16 @@ def test_mmi_starts_as_ctc(spec):
 def test_each_output_decodes_through_its_own_graph(spec):
     units = frames(0, 5, 5, 0, 1, 6)  # 1 is <unk>
     for name, tokens in [("standard", (5, 6)), ("compact", (5, 6)), ("minimal", (5, 5, 6))]:
-        assert search(head_of(spec, ctc=FrameOutputSpec(name)), *units)[0].tokens == tokens
+        assert (
+            Search(head_of(spec, ctc=FrameOutputSpec(name)), SearchConfig())(*units)[0].tokens
+            == tokens
+        )
     head = head_of(spec, ctc=FrameOutputSpec("compact"), mmi=spec.mmi)
     common, rare = head.tokenizer.encode("NINE"), head.tokenizer.encode("NINE")[::-1]
     encoded = frames(*common, 0)[0] + 1.001 * frames(*rare, 0)[0]
     found = [
-        search(head, encoded, torch.tensor([len(common) + 1]), o)[0].tokens for o in ("ctc", "mmi")
+        Search(head, SearchConfig(o))(encoded, torch.tensor([len(common) + 1]))[0].tokens
+        for o in ("ctc", "mmi")
     ]
     assert found[0] != found[1] == tuple(common)
 

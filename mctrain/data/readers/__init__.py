@@ -4,8 +4,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from mctrain.data.readers import an4, fsdd, gigaspeech, librispeech, manifest, shar
-from mctrain.data.readers.entry import Dropped, Entry
+from mctrain.data.readers import (
+    an4,
+    commonvoice,
+    fsdd,
+    gigaspeech,
+    kaldi,
+    librispeech,
+    ljspeech,
+    manifest,
+    nemo,
+    shar,
+    table,
+    tedlium,
+)
+from mctrain.data.readers.clips import Item
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
@@ -21,16 +34,32 @@ class Reader(Protocol):
     def files(self, source: Source) -> Iterable[Path]:
         """All that `read` depends on. The index is rebuilt when one of them changes."""
 
-    def read(self, source: Source) -> Iterator[Entry | Dropped]: ...
+    def read(self, source: Source) -> Iterator[Item]: ...
 
 
-READERS: tuple[Reader, ...] = (an4, fsdd, gigaspeech, librispeech, shar, manifest)
+# The first that recognises a path reads it.
+READERS: tuple[Reader, ...] = (
+    an4,
+    fsdd,
+    gigaspeech,
+    kaldi,
+    commonvoice,
+    ljspeech,
+    tedlium,
+    librispeech,
+    shar,
+    nemo,
+    manifest,
+    table,
+)
 
 
-def reader_for(source: Source) -> Reader:
+def reader_for(source: Source, preferred: Reader | None = None) -> Reader:
     path = Path(source.path)
     if not path.exists():
         raise UserError(f"{path} does not exist.")
+    if preferred and not source.part and preferred.recognizes(path):
+        return preferred
     reader = next((reader for reader in READERS if reader.recognizes(path)), None)
     if reader is None:
         layouts = ", ".join(reader.LAYOUT for reader in READERS)

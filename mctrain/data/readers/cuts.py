@@ -12,11 +12,11 @@ from msgspec.structs import astuple
 
 from mctrain.data.readers.entry import Dropped, Entry, segment_entry
 from mctrain.data.readers.gigaspeech import FILLERS, NO_SPEECH, PUNCTUATION_TAGS, strip_markup
+from mctrain.data.soundfiles import TOLERANCE_SECONDS
 from mctrain.features.frontend import Frontend
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _SAME_SPAN_SECONDS = 0.025
-_OVERHANG_SECONDS = 0.1  # a supervision further outside its cut has words that the cut lacks
 _FRONTEND = Frontend()
 
 
@@ -24,6 +24,7 @@ _FRONTEND = Frontend()
 # so is many times quicker than making lhotse's objects.
 class _Custom(msgspec.Struct):
     origin: object = None
+    unscored_words: frozenset[str] = frozenset()
 
 
 class _Supervision(msgspec.Struct):
@@ -63,11 +64,12 @@ def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry | Dropped]:
     cut = _decode_cut(line)
     if origin and origin != _origin(cut) and origin not in map(_origin, cut.supervisions):
         return
+    listed = cut.custom.unscored_words if cut.custom else frozenset()
     if _is_one_example(cut):
         stored = cut.features is not None and _FRONTEND.matches(*astuple(cut.features))
-        yield Entry(line, cut.id, cut.supervisions[0].text or "", cut.duration, stored)
+        yield Entry(line, cut.id, cut.supervisions[0].text or "", cut.duration, stored, listed)
         return
-    unscored = _unscored(line.decode())
+    unscored = listed | _unscored(line.decode())
     try:
         for piece in split_cut(parse_cut(line)):
             yield piece if isinstance(piece, Dropped) else _entry(piece, unscored)
@@ -110,7 +112,7 @@ def has_usable_features(cut: Cut, frontend: Frontend = _FRONTEND) -> bool:
 def split_cut(cut: Cut) -> Iterator[Cut | Dropped]:
     """A cut for each supervision. One that a single supervision fills keeps its id."""
     inside = [
-        s for s in cut.supervisions if max(-s.start, s.end - cut.duration) <= _OVERHANG_SECONDS
+        s for s in cut.supervisions if max(-s.start, s.end - cut.duration) <= TOLERANCE_SECONDS
     ]
     is_filled = any(_fills(supervision, cut) for supervision in inside)
     if not cut.supervisions:

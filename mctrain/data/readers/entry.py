@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import soundfile
 
 from mctrain.data.source import Source
 from mctrain.errors import UserError, suggest
+from mctrain.files import numbered_lines
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
 Manifest = dict[str, Any]  # a lhotse object as JSON has it; these are far quicker to make
 
 
@@ -31,6 +30,12 @@ class Dropped(NamedTuple):
     reason: str
 
 
+class Fault(NamedTuple):
+    """A line that makes no sense. The source is then refused, but `check` lists them all."""
+
+    message: str
+
+
 def segment_entry(recording: Manifest, supervision: Manifest) -> Entry:
     """The part of a recording that a supervision covers."""
     channel = supervision.get("channel", 0)
@@ -47,48 +52,9 @@ def segment_entry(recording: Manifest, supervision: Manifest) -> Entry:
     return Entry(msgspec.json.encode(cut), cut["id"], text, cut["duration"])
 
 
-def file_entry(path: Path, text: str, speaker: str) -> Entry:
-    """A whole audio file, with its name for an id."""
-    recording = describe_recording(path, path.stem)
-    span = {"start": 0, "duration": recording["duration"], "channel": all_channels(recording)}
-    return segment_entry(recording, {"id": path.stem, "text": text, "speaker": speaker, **span})
-
-
-def describe_recording(path: Path, recording_id: str) -> Manifest:
-    try:
-        with path.open("rb") as file, soundfile.SoundFile(file.fileno(), closefd=False) as audio:
-            channels, rate, samples = list(range(audio.channels)), audio.samplerate, audio.frames
-    except soundfile.LibsndfileError as error:
-        raise UserError(f"{path} is not readable audio: {error.error_string}") from error
-    return {
-        "id": recording_id,
-        "sources": [{"type": "file", "channels": channels, "source": str(path)}],
-        "sampling_rate": rate,
-        "num_samples": samples,
-        "duration": samples / rate,
-        "channel_ids": channels,
-    }
-
-
-def all_channels(recording: Manifest) -> int | list[int]:
-    channels: list[int] = recording["channel_ids"]
-    return channels if len(channels) > 1 else channels[0]
-
-
-def find_audio(stem: Path, listed_at: str) -> Path:
-    for suffix in AUDIO_SUFFIXES:
-        if (path := stem.with_name(stem.name + suffix)).exists():
-            return path
-    raise UserError(f"{listed_at}: there is no {stem} ending in {' or '.join(AUDIO_SUFFIXES)}.")
-
-
 def text_lines(path: Path) -> Iterator[tuple[str, str]]:
     """The lines of a text file that are not blank, each with its place for messages."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return ((f"{path}, line {n}", line.strip()) for n, line in enumerate(lines, 1) if line.strip())
+    return ((f"{path}, line {number}", line) for number, line in numbered_lines(path))
 
 
 def chosen_part(source: Source, parts: Sequence[str]) -> str:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.entry import AUDIO_SUFFIXES, Entry, chosen_part, file_entry
+from mctrain.data.readers.clips import Clip, Item
+from mctrain.data.readers.entry import Fault, chosen_part
+from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
-from mctrain.errors import UserError
 
 LAYOUT = "FSDD"
 OPTIONS: tuple[str, ...] = ("part",)
@@ -24,10 +25,12 @@ def files(source: Source) -> list[Path]:
     return sorted(path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES)
 
 
-def read(source: Source) -> Iterator[Entry]:
+def read(source: Source) -> Iterator[Item]:
     is_test = chosen_part(source, ["train", "test"]) == "test"
     for path in files(source):
         if not (name := _NAME.fullmatch(path.stem)):
-            raise UserError(f"{path} is not named DIGIT_SPEAKER_INDEX. Rename it, or move it away.")
-        if (int(name["index"]) in _TEST_INDEXES) == is_test:
-            yield file_entry(path, _DIGITS[int(name["digit"])], name["speaker"])
+            yield Fault(f"{path} is not named DIGIT_SPEAKER_INDEX. Rename it, or move it away.")
+        elif (int(name["index"]) in _TEST_INDEXES) == is_test:
+            yield Clip(
+                str(path.parent), path.stem, path, _DIGITS[int(name["digit"])], name["speaker"]
+            )

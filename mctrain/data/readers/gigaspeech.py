@@ -8,14 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from mctrain.data.readers.entry import (
-    Dropped,
-    Entry,
-    all_channels,
-    chosen_part,
-    describe_recording,
-    segment_entry,
-)
+from mctrain.data.readers.clips import Clip, Item
+from mctrain.data.readers.entry import Dropped, chosen_part
+from mctrain.data.soundfiles import audio_files
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
@@ -54,27 +49,31 @@ def recognizes(path: Path) -> bool:
 
 
 def files(source: Source) -> list[Path]:
-    return [_listing(Path(source.path))]
+    listing = _listing(Path(source.path))
+    return [listing, *audio_files(listing.parent / "audio")]
 
 
-def read(source: Source) -> Iterator[Entry | Dropped]:
+def read(source: Source) -> Iterator[Item]:
     subset = f"{{{chosen_part(source, _PARTS)}}}"
     listing = _listing(Path(source.path))
     for audio in _audios(listing):
-        if not (segments := [segment for segment in audio.segments if subset in segment.subsets]):
-            continue
-        recording = describe_recording(listing.parent / audio.path, audio.aid)
-        for segment in segments:
-            supervision = {
-                "id": segment.sid,
-                "start": segment.begin_time,
-                "duration": round(segment.end_time - segment.begin_time, 6),
-                "channel": all_channels(recording),
-                "text": strip_markup(segment.text_tn),
-                "speaker": segment.speaker,
-            }
-            entry = segment_entry(recording, supervision)._replace(unscored_words=FILLERS)
-            yield NO_SPEECH if supervision["text"] is None else entry
+        place, path = f"{listing}, {audio.aid}", listing.parent / audio.path
+        for s in (segment for segment in audio.segments if subset in segment.subsets):
+            if (text := strip_markup(s.text_tn)) is None:
+                yield NO_SPEECH
+            else:
+                yield Clip(
+                    place,
+                    s.sid,
+                    path,
+                    text,
+                    s.speaker,
+                    s.begin_time,
+                    s.end_time,
+                    None,
+                    audio.aid,
+                    FILLERS,
+                )
 
 
 def strip_markup(text: str) -> str | None:

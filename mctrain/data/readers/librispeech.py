@@ -6,7 +6,8 @@ lhotse's reader only warns of a missing file, which would shrink a test set unno
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.entry import Entry, chosen_part, file_entry, find_audio, text_lines
+from mctrain.data.readers.clips import Clip, Item, find_audio
+from mctrain.data.readers.entry import chosen_part, text_lines
 from mctrain.data.source import Source
 
 LAYOUT = "LibriSpeech"
@@ -22,12 +23,12 @@ def files(source: Source) -> Iterator[Path]:
     return _part_folder(source).glob("*/*/*")
 
 
-def read(source: Source) -> Iterator[Entry]:
+def read(source: Source) -> Iterator[Item]:
     for transcripts in sorted(_part_folder(source).glob(_TRANSCRIPTS)):
         for place, line in text_lines(transcripts):
             name, *words = line.split()
-            audio = find_audio(transcripts.parent / name, place)
-            yield file_entry(audio, " ".join(words), speaker=transcripts.parent.parent.name)
+            audio = find_audio(transcripts.parent / name)
+            yield Clip(place, name, audio, " ".join(words), transcripts.parent.parent.name)
 
 
 def _part_folder(source: Source) -> Path:

@@ -4,23 +4,22 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO
 
 import msgspec
 
+from mctrain.data.readers.clips import Item
 from mctrain.data.readers.cuts import cut_entries, supervision_entries
-from mctrain.data.readers.entry import Dropped, Entry
+from mctrain.data.readers.entry import Fault
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
 LAYOUT = "a lhotse manifest"
 OPTIONS: tuple[str, ...] = ("part", "origin", "supervisions")
-_SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".json.gz")
+SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".json.gz")
 _MAX_LINE_BYTES = 2**28
 
 
@@ -32,7 +31,7 @@ class _Recording(msgspec.Struct):
 
 
 def recognizes(path: Path) -> bool:
-    return bool(_in_folder(path)) if path.is_dir() else path.name.lower().endswith(_SUFFIXES)
+    return bool(_in_folder(path)) if path.is_dir() else path.name.lower().endswith(SUFFIXES)
 
 
 def files(source: Source) -> list[Path]:
@@ -49,46 +48,75 @@ def files(source: Source) -> list[Path]:
     return [path]
 
 
-def read(source: Source) -> Iterator[Entry | Dropped]:
+def read(source: Source) -> Iterator[Item]:
     *recordings, path = files(source)
-    entries = partial(cut_entries, origin=source.origin)
-    if recordings:
-        with manifest_lines(recordings[0]) as lines:
-            by_id = {msgspec.json.decode(line, type=_Recording).id: line for line in lines}
-        entries = partial(supervision_entries, recordings=by_id, origin=source.origin)
-    with manifest_lines(path) as lines:
-        yield from chain.from_iterable(map(entries, lines))
+    if not recordings:
+        return parsed_lines(path, lambda line, _: cut_entries(line, source.origin), "lhotse")
+    with manifest_lines(recordings[0]) as lines:
+        by_id = {msgspec.json.decode(line, type=_Recording).id: line for line in lines}
+    return parsed_lines(
+        path, lambda line, _: supervision_entries(line, by_id, source.origin), "lhotse"
+    )
+
+
+def parsed_lines(
+    path: Path, parse: Callable[[bytes, str], Iterable[Item]], kind: str
+) -> Iterator[Item]:
+    """What `parse` makes of each line and its place, or a fault where it raises ValueError."""
+    for place, line in _placed_lines(path):
+        try:
+            yield from parse(line, place)
+        except ValueError as error:
+            yield Fault(f"{place}: not a valid {kind} manifest: {error}")
 
 
 @contextmanager
 def manifest_lines(path: Path) -> Iterator[Iterator[bytes]]:
     """A manifest's items, each as a line of JSON. A fault met while using one names its line."""
-    number, unit = 1, "line"
+    place = str(path)
 
-    def items(file: IO[bytes]) -> Iterator[bytes]:
-        nonlocal number, unit
-        first = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
-        lines: Iterator[bytes] = chain([first], iter(lambda: file.readline(_MAX_LINE_BYTES), b""))
-        if first.lstrip().startswith(b"["):
-            raws = msgspec.json.decode(b"".join(lines), type=list[msgspec.Raw])
-            lines, unit = (msgspec.json.format(raw, indent=-1) for raw in raws), "item"
-        for number, line in enumerate(lines, 1):  # noqa: B007
-            if line := line.strip():
-                yield line
+    def lines() -> Iterator[bytes]:
+        nonlocal place
+        for place, line in _placed_lines(path):  # noqa: B007
+            yield line
 
+    try:
+        yield lines()
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"{place}: not a valid lhotse manifest: {error}") from error
+
+
+def _placed_lines(path: Path) -> Iterator[tuple[str, bytes]]:
     opened = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
     try:
         with io.BufferedReader(opened, 2**20) as file:
-            yield items(file)
+            first, where = (
+                file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8),
+                f"{path}, line",
+            )
+            lines: Iterator[bytes] = chain(
+                [first], iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
+            )
+            if first.lstrip().startswith(b"["):
+                raws = msgspec.json.decode(b"".join(lines), type=list[msgspec.Raw])
+                lines, where = (
+                    (msgspec.json.format(raw, indent=-1) for raw in raws),
+                    f"{path}, item",
+                )
+            for number, line in enumerate(lines, 1):
+                if line := line.strip():
+                    yield f"{where} {number}", line
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file: {error}") from error
-    except ValueError as error:
-        raise UserError(f"{path}, {unit} {number}: not a valid lhotse manifest: {error}") from error
+    except msgspec.DecodeError as error:
+        raise UserError(f"{path} is not a valid manifest: {error}") from error
 
 
 def _in_folder(folder: Path) -> list[Path]:
     """Its cuts manifests if it has any, else its recordings manifests."""
-    manifests = sorted(path for path in folder.iterdir() if path.name.endswith(_SUFFIXES))
+    manifests = sorted(path for path in folder.iterdir() if path.name.endswith(SUFFIXES))
     cuts = [path for path in manifests if "cuts" in path.name]
     return cuts or [path for path in manifests if "recordings" in path.name]
 

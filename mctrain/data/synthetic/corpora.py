@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from mctrain.data.readers.entry import chosen_part, describe_recording, segment_entry
+from mctrain.data.readers.clips import describe_recording
+from mctrain.data.readers.entry import chosen_part, segment_entry
 from mctrain.data.source import SYNTHETIC, Source
 from mctrain.data.synthetic.synthesizer import SAMPLE_RATE, Voice, speak
 from mctrain.errors import UserError, suggest

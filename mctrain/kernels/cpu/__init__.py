@@ -6,7 +6,7 @@ from mctrain.kernels.cpu.log_matmul import log_matmul
 from mctrain.kernels.cpu.projection import Projection, storage_dtype
 from mctrain.kernels.cpu.softmax import arc_scores, logit_gradients
 from mctrain.kernels.cpu.transducer import best_windows, forward_backward
-from mctrain.kernels.cpu.viterbi import graph_viterbi
+from mctrain.kernels.cpu.viterbi import graph_trace, graph_viterbi
 
 # Small enough to stay in cache, and for malloc to recycle rather than map fresh pages.
 GROUP_ELEMENTS = 2**21
@@ -20,6 +20,7 @@ __all__ = [
     "best_windows",
     "forward_backward",
     "graph_sums",
+    "graph_trace",
     "graph_viterbi",
     "joiner_hidden",
     "joiner_hidden_backward",

@@ -27,11 +27,13 @@ def forward_backward(
     target_lengths: Tensor,
     positions: int,
     symbol_takes_frame: bool,
+    best_only: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     total = blank.new_empty(len(blank))
     occupancy = blank.new_zeros(2, *blank.shape)
     lengths = frame_lengths, target_lengths
-    _forward_backward(blank, symbol, starts, *lengths, symbol_takes_frame, total, *occupancy)
+    rules = symbol_takes_frame, best_only
+    _forward_backward(blank, symbol, starts, *lengths, *rules, total, *occupancy)
     return total, occupancy[0], occupancy[1]
 
 
@@ -43,13 +45,14 @@ def _forward_backward(
     frame_lengths: ndarray,
     target_lengths: ndarray,
     takes_frame: bool,
+    best_only: bool,
     total: ndarray,
     blank_flow: ndarray,
     symbol_flow: ndarray,
 ) -> None:
     for b in prange(len(blank)):
         band, tokens = starts[b, : frame_lengths[b]], target_lengths[b]
-        score, shares = _forward(blank[b], symbol[b], band, tokens, takes_frame)
+        score, shares = _forward(blank[b], symbol[b], band, tokens, takes_frame, best_only)
         total[b] = score
         if score != -np.inf:
             mass = np.nan if math.isnan(score) else 1.0
@@ -57,14 +60,14 @@ def _forward_backward(
 
 
 @serial
-def _merge(by_blank: float, by_symbol: float) -> tuple[float, float]:
+def _merge(by_blank: float, by_symbol: float, best_only: bool) -> tuple[float, float]:
     """Return the logaddexp of a node's two incoming scores, and the second one's share of it."""
     if by_symbol == -np.inf:
         return by_blank, 0.0
     gap = by_symbol - by_blank
-    if gap < _LOG_NEGLIGIBLE:
+    if gap < _LOG_NEGLIGIBLE or (best_only and gap <= 0):
         return by_blank, 0.0
-    if gap > -_LOG_NEGLIGIBLE:
+    if gap > -_LOG_NEGLIGIBLE or (best_only and gap > 0):
         return by_symbol, 1.0
     ratio = math.exp(-abs(gap))
     if gap > 0:
@@ -74,7 +77,12 @@ def _merge(by_blank: float, by_symbol: float) -> tuple[float, float]:
 
 @serial
 def _forward(
-    blank: ndarray, symbol: ndarray, starts: ndarray, tokens: int, takes_frame: bool
+    blank: ndarray,
+    symbol: ndarray,
+    starts: ndarray,
+    tokens: int,
+    takes_frame: bool,
+    best_only: bool,
 ) -> tuple[float, ndarray]:
     """Return the total score, and shares[t,r]: that of the symbol arc into position start + r."""
     width = blank.shape[1]
@@ -90,9 +98,9 @@ def _forward(
         for r in range(stop - start):
             if takes_frame:
                 node = alpha[start + r]
-                alpha[start + r], shares[t, r] = _merge(node + blank[t, r], by_symbol)
+                alpha[start + r], shares[t, r] = _merge(node + blank[t, r], by_symbol, best_only)
             else:
-                node, shares[t, r] = _merge(alpha[start + r], by_symbol)
+                node, shares[t, r] = _merge(alpha[start + r], by_symbol, best_only)
                 alpha[start + r] = node + blank[t, r]
             by_symbol = node + symbol[t, r]
         if takes_frame and stop <= tokens:

@@ -40,3 +40,25 @@ def _viterbi(  # type: ignore[no-untyped-def]
                     values[n] = fresh[n]
                 values[0] = -np.inf if t else 0
         totals[row] = values[-1]
+
+
+def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, found: Tensor) -> Tensor:
+    # A path meets each level at most once a frame.
+    edges = torch.full((len(lengths), choices.shape[1] * trellis.levels.shape[1]), -1)
+    _trace(trellis.levels, trellis.incoming.neighbour, choices, lengths, found, edges)
+    return edges
+
+
+@kernel
+def _trace(  # type: ignore[no-untyped-def]
+    levels, neighbour, choices, lengths, found, edges
+) -> None:
+    for row in numba.prange(len(lengths)):
+        bounds = levels[np.int64(row) % len(levels)]
+        frame, place = lengths[row], edges.shape[1]
+        node = (bounds[-1] - bounds[0] - 1) * found[row]
+        while node:
+            place -= 1
+            edges[row, place] = choices[row, frame, node]
+            frame = frame - (node < bounds[1] - bounds[0])
+            node = neighbour[edges[row, place]]

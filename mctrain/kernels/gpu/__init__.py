@@ -8,7 +8,7 @@ from mctrain.kernels.gpu.joiner import joiner_hidden, joiner_hidden_backward
 from mctrain.kernels.gpu.log_matmul import log_matmul
 from mctrain.kernels.gpu.softmax import arc_scores, logit_gradients
 from mctrain.kernels.gpu.transducer import best_windows, forward_backward
-from mctrain.kernels.reference import Projection, significant_cells, storage_dtype
+from mctrain.kernels.reference import Projection, graph_trace, significant_cells, storage_dtype
 
 # A usual batch is one group, since each group waits for its own longest recursion.
 GROUP_ELEMENTS = 2**26
@@ -22,6 +22,7 @@ __all__ = [
     "best_windows",
     "forward_backward",
     "graph_sums",
+    "graph_trace",
     "graph_viterbi",
     "joiner_hidden",
     "joiner_hidden_backward",

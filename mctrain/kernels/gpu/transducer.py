@@ -23,6 +23,7 @@ def forward_backward(
     target_lengths: Tensor,
     positions: int,
     symbol_takes_frame: bool,
+    best_only: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     size, frames, width = blank.shape
     totals = blank.new_empty(size, dtype=torch.float64)
@@ -32,6 +33,7 @@ def forward_backward(
     lanes = max(triton.next_power_of_2(positions), 32)
     options = {
         "SKEW": int(not symbol_takes_frame),
+        "BEST": best_only,
         "LANES": lanes,
         "num_warps": min(lanes // 32, 16),
     }
@@ -76,6 +78,7 @@ def _forward(
     frames,
     width,
     SKEW: tl.constexpr,
+    BEST: tl.constexpr,
     LANES: tl.constexpr,
 ):
     b, u = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
@@ -86,7 +89,11 @@ def _forward(
             blank, symbol, starts, b * frames, step - SKEW * u, u, frame_count, tokens, width
         )
         tl.store(alphas + cells, alpha, inside)
-        alpha = _logaddexp(alpha + stay, _from_lane(alpha + move, u - 1, LANES), stay.dtype)
+        by_blank, by_symbol = alpha + stay, _from_lane(alpha + move, u - 1, LANES)
+        if BEST:
+            alpha = tl.maximum(by_blank, by_symbol, propagate_nan=tl.PropagateNan.ALL)
+        else:
+            alpha = _logaddexp(by_blank, by_symbol, stay.dtype)
     tl.store(totals + b, tl.sum(tl.where(u == tokens, alpha, 0.0)))
 
 
@@ -104,6 +111,7 @@ def _backward(
     frames,
     width,
     SKEW: tl.constexpr,
+    BEST: tl.constexpr,
     LANES: tl.constexpr,
 ):
     b, u = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
@@ -116,8 +124,15 @@ def _backward(
         cells, inside, stay, move = _arcs(
             blank, symbol, starts, b * frames, t, u, frame_count, tokens, width
         )
-        by_blank, by_symbol = stay + beta, move + _from_lane(beta, u + 1, LANES)
-        before = tl.load(alphas + cells, inside, 0.0) - total
+        alpha = tl.load(alphas + cells, inside, 0.0)
+        if BEST:  # beta is then 0 on the path, and -inf off it
+            came_up = _from_lane(alpha + move, u - 1, LANES) > alpha + stay
+            by_blank = tl.where(came_up, -float("inf"), beta)
+            by_symbol = _from_lane(tl.where(came_up, beta, -float("inf")), u + 1, LANES)
+            before = tl.zeros_like(alpha)
+        else:
+            by_blank, by_symbol = stay + beta, move + _from_lane(beta, u + 1, LANES)
+            before = alpha - total
         tl.store(blank_flow + cells, tl.exp((before + by_blank).to(stay.dtype)), inside)
         tl.store(symbol_flow + cells, tl.exp((before + by_symbol).to(stay.dtype)), inside)
         beta = _logaddexp(by_blank, by_symbol, stay.dtype)

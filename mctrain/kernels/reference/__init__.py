@@ -1,6 +1,6 @@
 """The kernels in plain PyTorch: slow, for any device, and the definition of the others."""
 
-from mctrain.kernels.reference.graph import graph_sums, graph_viterbi
+from mctrain.kernels.reference.graph import graph_sums, graph_trace, graph_viterbi
 from mctrain.kernels.reference.joiner import (
     joiner_hidden,
     joiner_hidden_backward,
@@ -23,6 +23,7 @@ __all__ = [
     "best_windows",
     "forward_backward",
     "graph_sums",
+    "graph_trace",
     "graph_viterbi",
     "joiner_hidden",
     "joiner_hidden_backward",

@@ -44,6 +44,22 @@ def graph_viterbi(trellis: Trellis, scores: Tensor, lengths: Tensor) -> tuple[Te
     return totals, choices
 
 
+def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, found: Tensor) -> Tensor:
+    """Return (B, steps): the incoming edges of each best path in order, among -1s for no step."""
+    if not len(lengths) or not len(trellis.incoming.neighbour):
+        return lengths.new_zeros(len(lengths), 0)
+    levels = trellis.levels.expand(len(lengths), -1) - trellis.levels[:, :1]
+    rows, frame = torch.arange(len(lengths), device=choices.device), lengths
+    node = (levels[:, -1] - 1) * found  # node 0 is the start, where a path is complete
+    edges = []
+    while node.any():
+        edge = choices[rows, frame, node].long().where(node > 0, -1)
+        frame = frame - ((node > 0) & (node < levels[:, 1])).long()
+        node = trellis.incoming.neighbour[edge].long() * (node > 0)
+        edges.append(edge)
+    return torch.stack([*edges[::-1], node - 1], dim=1)
+
+
 def _forward(
     trellis: Trellis, row: int, scores: Tensor, reduce: Reduction, choices: Tensor | None = None
 ) -> Tensor:

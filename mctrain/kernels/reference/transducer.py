@@ -1,5 +1,7 @@
 """The banded transducer recursion, and the choice of a band from its occupancies."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -13,6 +15,7 @@ def forward_backward(
     target_lengths: Tensor,
     positions: int,
     symbol_takes_frame: bool,
+    best_only: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sum over the paths from node (0,0) to node (T,U) of each utterance.
 
@@ -24,6 +27,9 @@ def forward_backward(
     Returns alpha(T,U), (B), and its gradients by `blank` and `symbol`, which are the arcs'
     occupancies. Those are 0 in the padding, and wherever there is no path (alpha(T,U) = -inf).
     `positions` is the padded U+1.
+
+    With `best_only`, max takes the place of logaddexp, and the occupancies are 1 on the best path.
+    Of two equal ways into a node it takes the blank, so that symbols come as early as they can.
     """
     frames, width = blank.shape[1:]
     device = blank.device
@@ -41,31 +47,51 @@ def forward_backward(
     arcs = arcs.view_as(present).where(present, -torch.inf)
 
     final_step = frame_lengths + skew * target_lengths
-    alpha = _alphas(arcs[0], arcs[1])
+    alpha = _alphas(arcs[0], arcs[1], torch.maximum if best_only else torch.logaddexp)
     total = alpha[torch.arange(len(blank), device=device), final_step, target_lengths]
-    beta = _betas(arcs[0], arcs[1], final_step, target_lengths)
-    onward = torch.stack([beta, pad(beta[..., 1:], (0, 1), value=-torch.inf)])
-    reachable = total.where(total != -torch.inf, torch.inf)[:, None, None]
-    flow = (alpha[:, :-1] + arcs + onward - reachable).exp().where(present, 0)
+    reached, at_end = alpha[:, :-1] + arcs, u == target_lengths[:, None]
+    if best_only:
+        flow = _trace(reached, final_step, at_end & (total != -torch.inf)[:, None])
+    else:
+        beta = _betas(arcs[0], arcs[1], final_step, at_end)
+        onward = torch.stack([beta, pad(beta[..., 1:], (0, 1), value=-torch.inf)])
+        reachable = total.where(total != -torch.inf, torch.inf)[:, None, None]
+        flow = (reached + onward - reachable).exp().where(present, 0)
     occupancy = blank.new_zeros(2, len(blank), frames * width)
     occupancy.scatter_add_(2, index.expand(2, -1, -1), flow.flatten(2))
     return total, occupancy[0].view_as(blank), occupancy[1].view_as(blank)
 
 
-def _alphas(blank: Tensor, symbol: Tensor) -> Tensor:
+def _alphas(blank: Tensor, symbol: Tensor, merge: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Return the forward scores before each step, and after the last."""
     alpha = torch.full_like(blank[:, 0], -torch.inf)
     alpha[:, 0] = 0
     steps = [alpha]
     for stay, move in zip(blank.unbind(1), symbol.unbind(1), strict=True):
-        alpha = torch.logaddexp(alpha + stay, pad((alpha + move)[:, :-1], (1, 0), value=-torch.inf))
+        alpha = merge(alpha + stay, _from_below(alpha + move))
         steps.append(alpha)
     return torch.stack(steps, 1)
 
 
-def _betas(blank: Tensor, symbol: Tensor, final_step: Tensor, target_lengths: Tensor) -> Tensor:
+def _from_below(scores: Tensor) -> Tensor:
+    return pad(scores[..., :-1], (1, 0), value=-torch.inf)
+
+
+def _trace(reached: Tensor, final_step: Tensor, at_end: Tensor) -> Tensor:
+    """Mark the best path's arcs, from the scores (2,B,steps,U+1) with which each arc arrives."""
+    came_up = _from_below(reached[1]) > reached[0]
+    here, steps = torch.zeros_like(at_end), []
+    for step in reversed(range(came_up.shape[1])):
+        here = here | at_end & (final_step[:, None] == step + 1)
+        steps.append(
+            torch.stack([here & ~came_up[:, step], pad((here & came_up[:, step])[:, 1:], (0, 1))])
+        )
+        here = steps[-1].any(0)
+    return torch.stack(steps[::-1], 2).to(reached.dtype)
+
+
+def _betas(blank: Tensor, symbol: Tensor, final_step: Tensor, at_end: Tensor) -> Tensor:
     """Return the backward scores after each step."""
-    at_end = torch.arange(blank.shape[2], device=blank.device) == target_lengths[:, None]
     beta = torch.full_like(blank[:, 0], -torch.inf)
     steps = []
     for step in reversed(range(blank.shape[1])):

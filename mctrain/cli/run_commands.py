@@ -1,0 +1,105 @@
+"""The commands that prepare data, train on it, and report on runs."""
+
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from mctrain.cli.options import AllowCommands, AsJson, ConfigDir, Overrides, Part, SourceText
+
+
+def import_source(
+    source: SourceText,
+    out: Annotated[Path, Argument(help="The manifest to write: NAME.jsonl.gz.")],
+    part: Part = None,
+    origin: Annotated[str | None, Option(help="Tag each cut with this origin.")] = None,
+    features: Annotated[
+        bool, Option("--features", help="Precompute fbank, into NAME.lca.")
+    ] = False,
+    allow_commands: AllowCommands = False,
+) -> None:
+    """Write a corpus of any known layout as lhotse cuts."""
+    from mctrain.cli.sources import open_corpus
+    from mctrain.data.export_cuts import write_cuts
+    from mctrain.terminal import say
+
+    corpus = open_corpus(source, part, allow_commands)
+    faults = write_cuts(corpus, out, origin, features)
+    for reason in (*(f"{count:,}: {why}" for why, count in corpus.dropped.items()), *faults):
+        say(f"Left out {reason}")
+    say(f"Wrote {len(corpus.rows) - len(faults):,} cuts to {out}")
+    if faults:
+        raise Exit(1)
+
+
+def check(
+    overrides: Overrides = None,
+    workers: Annotated[
+        int | None, Option(min=0, help="Processes. Default: one for each core.")
+    ] = None,
+    as_json: AsJson = False,
+    config_dir: ConfigDir = None,
+) -> None:
+    """List every fault in a run's data. The exit status is 1 if training would fail."""
+    from mctrain.cli.compose import compose_config
+    from mctrain.cli.launch import quiet_libraries
+    from mctrain.cli.tables import print_findings
+    from mctrain.training.check import check
+
+    quiet_libraries()
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    findings = check(
+        compose_config(overrides or [], config_dir), cores if workers is None else workers
+    )
+    if as_json:
+        print(
+            json.dumps(
+                {"trains": findings.trains, **asdict(findings)}, indent=2, ensure_ascii=False
+            )
+        )
+    else:
+        print_findings(findings)
+    if not findings.trains:
+        raise Exit(1)
+
+
+def train(
+    overrides: Overrides = None,
+    multirun: Annotated[bool, Option("--multirun", "-m", help="Sweep: KEY=A,B runs both.")] = False,
+    config_dir: ConfigDir = None,
+) -> None:
+    """Train a model, or resume the run in run_dir."""
+    from mctrain.cli.launch import run_one, run_sweep
+
+    (run_sweep if multirun else run_one)(overrides or [], config_dir)
+
+
+def plan(
+    overrides: Overrides = None,
+    epoch: Annotated[int, Option(min=0, max=10**9, help="The first is 0.")] = 0,
+    ranks: Annotated[int, Option(min=1, max=10**4, help="How many devices share it.")] = 1,
+    batches: Annotated[Path | None, Option(help="Write each batch's cuts to this file.")] = None,
+    as_json: AsJson = False,
+    config_dir: ConfigDir = None,
+) -> None:
+    """Show what an epoch would hold, without reading audio."""
+    from mctrain.cli.compose import compose_config
+    from mctrain.cli.plan import show_plan
+
+    show_plan(compose_config(overrides or [], config_dir), epoch, ranks, batches, as_json)
+
+
+def report(
+    runs: Annotated[list[Path], Argument(help="Run folders, or folders of sweeps.")],
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+) -> None:
+    """Write one page that compares runs."""
+    from mctrain.reports.page import write_report
+    from mctrain.terminal import say
+
+    write_report(runs, out)
+    say(f"Wrote {out}")

@@ -1,0 +1,49 @@
+"""Common Voice: `PART.tsv` beside `clips/`, in one language's folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mctrain.data.readers.clips import Clip, Item, with_audio
+from mctrain.data.readers.entry import Fault, chosen_part
+from mctrain.data.readers.table import records
+from mctrain.data.source import Source
+
+LAYOUT = "Common Voice"
+OPTIONS: tuple[str, ...] = ("part",)
+_PARTS = ("train", "dev", "test", "validated", "invalidated", "other")
+
+
+def recognizes(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "clips").is_dir() and bool(_parts(path))
+    return path.suffix == ".tsv" and (path.parent / "clips").is_dir() and _has_its_header(path)
+
+
+def files(source: Source) -> set[Path]:
+    return with_audio([_listing(source)], read(source))
+
+
+def read(source: Source) -> Iterator[Item]:
+    listing = _listing(source)
+    for row in records(listing):
+        if isinstance(row, Fault):
+            yield row
+        else:
+            audio = listing.parent / "clips" / row["audio"]
+            yield Clip(row["place"], audio.stem, audio, row["text"], row.get("speaker"))
+
+
+def _listing(source: Source) -> Path:
+    path = Path(source.path)
+    if path.is_dir():
+        return path / f"{chosen_part(source, _parts(path))}.tsv"
+    return path.with_stem(chosen_part(source, [path.stem])) if source.part else path
+
+
+def _parts(folder: Path) -> list[str]:
+    return [part for part in _PARTS if (folder / f"{part}.tsv").exists()]
+
+
+def _has_its_header(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"client_id" in file.read(1000).lower()

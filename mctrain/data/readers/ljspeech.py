@@ -1,0 +1,39 @@
+"""LJSpeech: `metadata.csv`, with lines of `ID|TEXT|SPELT-OUT TEXT`, beside `wavs/`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mctrain.data.readers.clips import Clip, Item, find_audio, with_audio
+from mctrain.data.readers.entry import Fault, text_lines
+from mctrain.data.source import Source
+
+LAYOUT = "LJSpeech"
+OPTIONS: tuple[str, ...] = ()
+
+
+def recognizes(path: Path) -> bool:
+    listing = _listing(path)
+    if not (listing.is_file() and (listing.parent / "wavs").is_dir()):
+        return False
+    name, bar, _ = next(text_lines(listing), ("", ""))[1].partition("|")
+    return bool(bar) and "." not in name
+
+
+def files(source: Source) -> set[Path]:
+    return with_audio([_listing(Path(source.path))], read(source))
+
+
+def read(source: Source) -> Iterator[Item]:
+    listing = _listing(Path(source.path))
+    for place, line in text_lines(listing):
+        name, *texts = map(str.strip, line.split("|"))
+        if not name or len(texts) not in (1, 2):
+            yield Fault(f"{place}: expected `ID|TEXT|SPELT-OUT TEXT`.")
+        else:
+            yield Clip(
+                place, name, find_audio(listing.parent / "wavs" / name), texts[-1] or texts[0]
+            )
+
+
+def _listing(path: Path) -> Path:
+    return path / "metadata.csv" if path.is_dir() else path

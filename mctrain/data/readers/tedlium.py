@@ -1,0 +1,61 @@
+"""TED-LIUM: `stm/TALK.stm` beside `sph/TALK.sph`, for each part."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mctrain.data.readers.clips import Clip, Item, find_audio, with_audio
+from mctrain.data.readers.entry import Dropped, Fault, chosen_part, text_lines
+from mctrain.data.source import Source
+
+LAYOUT = "TED-LIUM"
+OPTIONS: tuple[str, ...] = ("part",)
+_LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\d+\.?\d*)\s+(\d+\.?\d*)(?:\s+|$)(.*)")
+# Labels and tags, noises, numbers of pronunciations, and the id that ends a line in release 2.
+_MARKUP = re.compile(r"<[^>]*>|\{[^}]*\}|\(\d+\)|\(\S+-\S+\)$")
+_SPLIT_CONTRACTION = re.compile(r" (?='(?:s|t|d|m|ll|re|ve|clock)\b)", re.IGNORECASE)
+
+
+def recognizes(path: Path) -> bool:
+    return _is_part(path) or bool(_parts(path))
+
+
+def files(source: Source) -> set[Path]:
+    return with_audio(_transcripts(source), read(source))
+
+
+def read(source: Source) -> Iterator[Item]:
+    for transcript in _transcripts(source):
+        for place, line in text_lines(transcript):
+            if line.startswith(";;"):
+                continue
+            if not (fields := _LINE.fullmatch(line)):
+                yield Fault(f"{place}: expected `TALK CHANNEL SPEAKER START END <LABELS> TEXT`.")
+                continue
+            talk, channel, speaker, start, end, written = fields.groups()
+            text = _SPLIT_CONTRACTION.sub("", " ".join(_MARKUP.sub(" ", written).split()))
+            if not text or text.lower() == "ignore_time_segment_in_scoring":
+                yield Dropped("tagged as no speech")
+                continue
+            name = f"{talk}-{round(100 * float(start)):07}-{round(100 * float(end)):07}"
+            audio, side = (
+                find_audio(transcript.parents[1] / "sph" / talk),
+                int(channel.upper() in ("2", "B")),
+            )
+            yield Clip(place, name, audio, text, speaker, float(start), float(end), side, talk)
+
+
+def _transcripts(source: Source) -> list[Path]:
+    path = Path(source.path)
+    parts = {path.name: path} if _is_part(path) else _parts(path)
+    folder = path if _is_part(path) and not source.part else parts[chosen_part(source, list(parts))]
+    return sorted(folder.glob("stm/[!.]*.stm"))
+
+
+def _is_part(path: Path) -> bool:
+    return any(path.glob("stm/*.stm"))
+
+
+def _parts(path: Path) -> dict[str, Path]:
+    folders = sorted([*path.glob("*"), *path.glob("legacy/*")])
+    return {folder.name: folder for folder in folders if _is_part(folder)}

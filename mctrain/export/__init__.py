@@ -1,0 +1,1 @@
+"""Export to ONNX, in the form that sherpa-onnx runs."""

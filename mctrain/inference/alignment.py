@@ -1,0 +1,95 @@
+"""What aligning gives: tokens and words with their times, in seconds from the audio's start."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from mctrain.lattice import TokenPath
+
+
+@dataclass(frozen=True)
+class Token:
+    token: str
+    id: int
+    position: int  # in the text
+    frame: int  # of the encoder
+    start: float
+    end: float
+    log_prob: float
+    posterior: float  # the share of the transcript's paths that agree
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float
+    end: float
+    confidence: float  # the product of its tokens' probabilities
+
+
+@dataclass(frozen=True)
+class Alignment:
+    score: float  # how well the text fits: the log-probability of the path's least likely step
+    log_prob: float  # of the whole path
+    words: tuple[Word, ...]
+    tokens: tuple[Token, ...]
+
+    @classmethod
+    def along(
+        cls,
+        path: "TokenPath",
+        ids: Sequence[int],
+        tokenizer: Tokenizer,
+        frame_seconds: float,
+        seconds: float,
+    ) -> Self:
+        """With the words as the tokens spell them. No time is past `seconds`."""
+        # Tokens that start on one frame share it equally.
+        first, stop = (
+            path.frames.searchsorted(path.frames),
+            path.frames.searchsorted(path.frames + 1),
+        )
+        place, sharing = np.arange(len(ids)) - first, stop - first
+        ends = np.where(
+            place + 1 == sharing, path.last_frames + 1, path.frames + (place + 1) / sharing
+        )
+        times = np.stack([path.frames + place / sharing, ends]) * frame_seconds
+        times = times.clip(max=math.floor(seconds * 1e4) / 1e4)
+        figures = np.vstack([times, path.log_probs, path.posteriors]).round(4).tolist()
+        spelt = [tokenizer.pieces[token] for token in ids]
+        tokens = tuple(map(Token, spelt, ids, range(len(ids)), path.frames.tolist(), *figures))
+        words = []
+        for text, span in tokenizer.words(ids):
+            own = tokens[span]
+            confidence = round(math.exp(sum(token.log_prob for token in own)), 4)
+            words.append(Word(text, own[0].start, own[-1].end, confidence))
+        return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
+
+    def as_written(self, text: str, rules: TextRules) -> Self:
+        """With the words as `text` has them. One that the rules split, as `T-shirt`, is whole."""
+        written = text.split()
+        if written == [word.word for word in self.words]:
+            return self
+        counts = [len(rules(word).split()) for word in written]
+        if sum(counts) != len(self.words):
+            return self
+        words = []
+        for word, (first, stop) in zip(written, pairwise([0, *accumulate(counts)]), strict=True):
+            if own := self.words[first:stop]:
+                confidence = round(math.prod(part.confidence for part in own), 4)
+                words.append(Word(word, own[0].start, own[-1].end, confidence))
+        return replace(self, words=tuple(words))
+
+    def plain(self) -> dict[str, Any]:
+        """For JSON."""
+        return vars(self) | {
+            name: list(map(vars, getattr(self, name))) for name in ("words", "tokens")
+        }

@@ -1,0 +1,87 @@
+"""How long after a word ends a stream has emitted it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from mctrain.data.corpus import Corpus
+from mctrain.errors import UserError
+from mctrain.features import FRAMES_PER_SECOND
+from mctrain.inference.aligner import Aligner
+from mctrain.inference.alignment import Alignment
+from mctrain.inference.encoding import Padded, encode, like_lengths
+from mctrain.inference.greedy import greedy
+from mctrain.inference.scoring import paired_words
+from mctrain.models.conformer_layers import LOOKAHEAD
+from mctrain.models.encoder import Chunking
+from mctrain.models.head import Head
+from mctrain.models.recognizer import Recognizer
+from mctrain.models.transducer import Transducer
+from mctrain.text import BLANK
+
+_MAX_UTTERANCES, _MAX_SECONDS = 300, 60
+
+
+@torch.inference_mode()
+def emission_delay(
+    model: Recognizer, head: Head, corpus: Corpus, chunking: Chunking
+) -> dict[str, float] | None:
+    """In ms, over the words that greedy search gets right in a sample of the corpus.
+
+    A word's end is the aligner's, from the whole utterance. It is emitted once the chunk that holds
+    its last token has been heard, with the lookahead. Time to compute is not counted.
+    """
+    if not isinstance(output := head.output(), Transducer):
+        return None
+    aligner, ready = Aligner.of(model, head.name), []
+    for utterance in corpus.each(corpus.sample(_MAX_UTTERANCES).rows):
+        try:
+            if (seconds := utterance.cut.duration) <= _MAX_SECONDS:
+                ready.append(
+                    (
+                        utterance.load(model.frontend),
+                        aligner.tokens(utterance.text, seconds),
+                        seconds,
+                    )
+                )
+        except UserError:
+            continue
+    delays: list[float] = []
+    for rows in like_lengths(model, [inputs for inputs, _, _ in ready]):
+        inputs, tokens, durations = zip(*(ready[row] for row in rows), strict=True)
+        batch, contexts = (
+            Padded.of(encode(model, inputs, chunking)),
+            output.predictor.start(len(rows)),
+        )
+        emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
+        for own, truth, seconds in zip(
+            emitted.cpu().numpy(), aligner.align(inputs, tokens, durations), durations, strict=True
+        ):
+            if isinstance(truth, Alignment):
+                frames = np.flatnonzero(own != BLANK)
+                heard = (
+                    (frames // chunking.frames + 1) * chunking.frames * model.encoder.frame_seconds
+                )
+                times = (heard + LOOKAHEAD / FRAMES_PER_SECOND).clip(max=seconds)
+                words = head.tokenizer.words(own[frames].tolist())
+                delays += _delays(truth, [(word, times[span.stop - 1]) for word, span in words])
+    if not delays:
+        return None
+    median, high = (1000 * np.percentile(delays, [50, 90])).round().tolist()
+    return {
+        "mean": round(1000 * float(np.mean(delays))),
+        "median": median,
+        "p90": high,
+        "words": len(delays),
+    }
+
+
+def _delays(truth: Alignment, emitted: list[tuple[str, float]]) -> Iterator[float]:
+    ends, times = (word.end for word in truth.words), (time for _, time in emitted)
+    for expected, found in paired_words(
+        [w.word for w in truth.words], [word for word, _ in emitted]
+    ):
+        end, time = next(ends) if expected else 0, next(times) if found else 0
+        if expected == found:
+            yield time - end

@@ -1,0 +1,76 @@
+"""Runs the encoder on any number of inputs, in batches of like length."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from mctrain.features import FRAMES_PER_SECOND
+from mctrain.inference.pieces import pieces
+from mctrain.mixing.by_length import batches_by_length
+from mctrain.models.encoder import Chunking
+from mctrain.models.recognizer import Recognizer
+
+_BATCH_SECONDS = {"cpu": 60}  # a CPU is fastest while a layer's activations fit in its cache
+_DEVICE_BATCH_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The encoder's output for one input."""
+
+    frames: Tensor  # (T, D)
+    inputs: Tensor
+
+
+@dataclass(frozen=True)
+class Padded:
+    frames: Tensor  # (B, T, D)
+    lengths: Tensor
+
+    @classmethod
+    def of(cls, items: Sequence[Encoded]) -> Self:
+        frames = [item.frames for item in items]
+        return cls(pad_sequence(frames, batch_first=True), torch.tensor(list(map(len, frames))))
+
+
+def encode(
+    model: Recognizer, inputs: Sequence[Tensor], chunking: Chunking | None = None
+) -> list[Encoded]:
+    found: dict[int, Encoded] = {}
+    for rows in like_lengths(model, inputs):
+        own = [inputs[row] for row in rows]
+        padded = pad_sequence(own, batch_first=True).to(model.device)
+        frames, lengths = model(padded, torch.tensor(list(map(len, own))), chunking)
+        for row, values, length in zip(rows, frames, lengths.tolist(), strict=True):
+            found[row] = Encoded(values[:length], inputs[row])
+    return [found[row] for row in range(len(inputs))]
+
+
+def encode_joined(model: Recognizer, inputs: Sequence[Tensor]) -> list[Encoded]:
+    """As `encode`, but a long input is heard in pieces, whose own frames are then joined."""
+    split = [list(pieces([whole], model.frontend, model.spec.piece_seconds)) for whole in inputs]
+    encoded = iter(encode(model, [piece.inputs for own in split for piece in own]))
+    stride, joined = round(model.encoder.frame_seconds * FRAMES_PER_SECOND), []
+    for whole, own in zip(inputs, split, strict=True):
+        parts = []
+        for piece in own:
+            stop = piece.own_stop and (piece.own_stop - piece.start) // stride
+            parts.append(next(encoded).frames[(piece.own_start - piece.start) // stride : stop])
+        joined.append(Encoded(torch.cat(parts), whole))
+    return joined
+
+
+def like_lengths(
+    model: Recognizer, inputs: Sequence[Tensor], batches_at_once: int = 1
+) -> Iterator[list[int]]:
+    """Batches of positions in `inputs`."""
+    limit = batches_at_once * _BATCH_SECONDS.get(model.device.type, _DEVICE_BATCH_SECONDS)
+    return map(
+        np.ndarray.tolist,
+        batches_by_length(np.array(list(map(model.frontend.seconds, inputs))), limit),
+    )

@@ -1,0 +1,41 @@
+"""Timed words as SRT or WebVTT."""
+
+import html
+from collections.abc import Iterator, Sequence
+
+from mctrain.inference.alignment import Word
+
+_MAX_CHARACTERS, _MAX_SECONDS, _MAX_PAUSE_SECONDS = 42, 6.0, 0.7
+
+
+def subtitles(words: Sequence[Word], vtt: bool) -> str:
+    blocks = ["WEBVTT\n"] if vtt else []
+    for number, cue in enumerate(_cues(words), 1):
+        start, end = (
+            _clock(seconds, "." if vtt else ",") for seconds in (cue[0].start, cue[-1].end)
+        )
+        text = " ".join(word.word for word in cue)
+        blocks.append(
+            f"{number}\n{start} --> {end}\n{html.escape(text, quote=False) if vtt else text}\n"
+        )
+    return "".join(block + "\n" for block in blocks)
+
+
+def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
+    cue: list[Word] = []
+    for word in words:
+        if cue and (
+            sum(len(earlier.word) + 1 for earlier in cue) + len(word.word) > _MAX_CHARACTERS
+            or word.end - cue[0].start > _MAX_SECONDS
+            or word.start - cue[-1].end > _MAX_PAUSE_SECONDS
+        ):
+            yield cue
+            cue = []
+        cue.append(word)
+    if cue:
+        yield cue
+
+
+def _clock(seconds: float, point: str) -> str:
+    whole, milliseconds = divmod(round(1000 * seconds), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{milliseconds:03}"

@@ -1,0 +1,147 @@
+"""From audio files to words, in memory that depends on neither their number nor their length."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from mctrain.data.soundfiles import AudioFault, mono_blocks, open_audio
+from mctrain.errors import UserError
+from mctrain.features import FRAMES_PER_SECOND
+from mctrain.features.stream import FeatureStream
+from mctrain.inference.alignment import Alignment, Word
+from mctrain.inference.encoding import Encoded, Padded, encode
+from mctrain.inference.pieces import Piece, pieces
+from mctrain.inference.search import Hypothesis, Search
+from mctrain.models.recognizer import Recognizer
+
+_SECONDS_AT_ONCE = 900  # sorted by length together, and searched together
+
+
+@dataclass(frozen=True)
+class Transcriber:
+    model: Recognizer
+    search: Search
+    with_times: bool = True
+
+    def files(self, paths: Iterable[Path]) -> Iterator[Hypothesis | UserError]:
+        """A result for each path, in order. A file that cannot be read gives the reason."""
+        return self.inputs(map(self._read, paths))
+
+    def inputs(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[Hypothesis | UserError]:
+        """Each utterance is consecutive blocks of the encoder's input, and may raise UserError."""
+        decoded = chain.from_iterable(map(self._decode, self._groups(utterances)))
+        for _, numbered in groupby(decoded, key=lambda item: item[0]):
+            parts = [part for _, part in numbered]
+            is_whole = len(parts) == 1 or isinstance(parts[-1], UserError)
+            yield parts[-1] if is_whole else _joined(cast(list[Hypothesis], parts))
+
+    def _read(self, path: Path) -> Iterator[Tensor]:
+        try:
+            with open_audio(path) as audio:
+                stream = FeatureStream(self.model.frontend, audio.samplerate)
+                yield from stream.over(mono_blocks(audio))
+        except AudioFault as fault:
+            raise UserError(f"{path} {fault}.") from fault
+
+    def _groups(
+        self, utterances: Iterable[Iterable[Tensor]]
+    ) -> Iterator[list[tuple[int, Piece | UserError]]]:
+        group: list[tuple[int, Piece | UserError]] = []
+        seconds, frontend = 0.0, self.model.frontend
+        for number, blocks in enumerate(utterances):
+            try:
+                for piece in pieces(blocks, frontend, self.model.spec.piece_seconds):
+                    group.append((number, piece))
+                    if (
+                        seconds := seconds + max(frontend.seconds(piece.inputs), 0.1)
+                    ) > _SECONDS_AT_ONCE:
+                        yield group
+                        group, seconds = [], 0
+            except UserError as error:
+                group.append((number, error))
+        yield group
+
+    @torch.inference_mode()
+    def _decode(
+        self, group: list[tuple[int, Piece | UserError]]
+    ) -> list[tuple[int, Hypothesis | UserError]]:
+        own = [piece for _, piece in group if isinstance(piece, Piece)]
+        chunking = self.search.config.chunking(self.model.encoder)
+        encoded = encode(self.model, [piece.inputs for piece in own], chunking)
+        found = self._search(encoded)
+        timed = [
+            n
+            for n, piece in enumerate(own)
+            if found[n].tokens and (self.with_times or not piece.is_whole)
+        ]
+        alignments = (
+            self._align([encoded[n] for n in timed], [found[n].tokens for n in timed])
+            if timed
+            else []
+        )
+        for n, alignment in zip(timed, alignments, strict=True):
+            found[n] = self._own_words(own[n], found[n], alignment)
+        results = iter(found)
+        return [(n, next(results) if isinstance(item, Piece) else item) for n, item in group]
+
+    def _search(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
+        """Search costs by the step, whatever the rows. So it takes all that padding allows."""
+        order = sorted(range(len(encoded)), key=lambda n: -len(encoded[n].frames))
+        budget = 2 * sum(len(item.frames) for item in encoded)
+        found: dict[int, Hypothesis] = {}
+        while order:
+            size = max(1, budget // max(1, len(encoded[order[0]].frames)))
+            batch = Padded.of([encoded[n] for n in order[:size]])
+            found.update(zip(order, self.search(batch.frames, batch.lengths), strict=False))
+            del order[:size]
+        return [found[n] for n in range(len(encoded))]
+
+    def _align(self, encoded: list[Encoded], tokens: list[tuple[int, ...]]) -> Iterator[Alignment]:
+        # Plain text needs no numba, which is slow to load.
+        from mctrain.inference.aligner import Aligner
+
+        head, seconds = (
+            self.search.head,
+            [self.model.frontend.seconds(item.inputs) for item in encoded],
+        )
+        finder = Aligner(self.model, head, self.search.output)  # which is sure to have a path
+        for n, found in enumerate(
+            Aligner.of(self.model, head.name).align_encoded(encoded, tokens, seconds)
+        ):
+            if isinstance(found, UserError):
+                [found] = finder.align_encoded([encoded[n]], [tokens[n]], [seconds[n]])
+            yield cast(Alignment, found)
+
+    def _own_words(self, piece: Piece, found: Hypothesis, alignment: Alignment) -> Hypothesis:
+        """A word in a margin is heard twice. It belongs to the piece that owns its middle."""
+        if piece.is_whole:
+            return replace(found, words=alignment.words)
+        shift, words = piece.start / FRAMES_PER_SECOND, []
+        tokens: list[int] = []
+        spans = (span for _, span in self.search.head.tokenizer.words(found.tokens))
+        for word, span in zip(alignment.words, spans, strict=True):
+            start, end = round(word.start + shift, 4), round(word.end + shift, 4)
+            if (
+                piece.own_start
+                <= FRAMES_PER_SECOND * (start + end) / 2
+                < (piece.own_stop or math.inf)
+            ):
+                words.append(replace(word, start=start, end=end))
+                tokens += found.tokens[span]
+        return Hypothesis(" ".join(word.word for word in words), tuple(tokens), words=tuple(words))
+
+
+def _joined(parts: Sequence[Hypothesis]) -> Hypothesis:
+    words: list[Word] = []
+    for word in chain.from_iterable(part.words for part in parts):
+        if words and words[-1].end > word.start:  # two pieces may differ by a frame
+            words[-1] = replace(words[-1], end=max(word.start, words[-1].start))
+        words.append(word)
+    tokens = tuple(chain.from_iterable(part.tokens for part in parts))
+    return Hypothesis(" ".join(word.word for word in words), tokens, words=tuple(words))

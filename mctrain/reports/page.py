@@ -1,0 +1,68 @@
+"""One self-contained HTML page about a run, or about several side by side."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from mctrain.files import write_text
+from mctrain.reports.charts import Line, chart, color
+from mctrain.reports.run_data import RunData, read_runs
+
+_PLACES = ("name", "run_dir")  # which always differ
+
+
+def write_report(folders: Sequence[Path], path: Path) -> None:
+    runs = read_runs(folders)
+    keys = dict.fromkeys(key for run in runs for key in run.settings if key not in _PLACES)
+    corpora = list(
+        dict.fromkeys(
+            tag.removeprefix("mix/share/")
+            for run in runs
+            for tag in run.curves
+            if tag.startswith("mix/share/")
+        )
+    )
+    templates = Environment(
+        loader=PackageLoader("mctrain.reports", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    page = templates.get_template("report.html").render(
+        runs=runs,
+        color=color,
+        corpora=corpora,
+        scored=list(dict.fromkeys(name for run in runs for name in run.results)),
+        differing=[key for key in keys if len({str(run.settings.get(key)) for run in runs}) > 1],
+        charts=list(_charts(runs, corpora)),
+    )
+    write_text(path, page)
+
+
+def _charts(
+    runs: Sequence[RunData], corpora: Sequence[str]
+) -> Iterator[tuple[str | None, list[Markup]]]:
+    """One run has a colour for each corpus. Several have one each, and charts for each corpus."""
+    if len(runs) == 1:
+        groups = {None: [(runs[0], corpus) for corpus in corpora]}
+    else:
+        groups = {corpus: [(run, corpus) for run in runs] for corpus in corpora}  # type: ignore[misc]
+    for title, members in groups.items():
+        kinds = {
+            "loss per frame": ("train/loss", "valid/loss"),
+            "validation WER, %": ("valid/wer",),
+        }
+        drawn = []
+        for label, tags in kinds.items():
+            lines = [
+                Line(run, f"{tag}/{corpus}", color(number), is_faint=tag.startswith("train"))
+                for number, (run, corpus) in enumerate(members)
+                for tag in tags
+                if f"{tag}/{corpus}" in run.curves
+            ]
+            drawn += [
+                Markup(chart(lines, label, by_minutes)) for by_minutes in (False, True) if lines
+            ]
+        yield title, drawn

@@ -1,0 +1,86 @@
+"""Tries the most demanding batches first, so that running out of memory happens at once."""
+
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from mctrain.data.batch import Batch
+from mctrain.errors import UserError
+from mctrain.features import FRAMES_PER_SECOND
+from mctrain.mixing.planner import Planner
+from mctrain.training.module import MultiCorpusModule
+
+_STATE_COPIES = 3  # of the weights: the optimiser's two moments, and the running average
+_MIN_RUN_STEPS = 10  # a shorter run meets any trouble as soon by itself
+
+
+class MemoryProbe(pl.Callback):
+    """The batches are made up from the plan's shapes. They change no weight, gradient or seed."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        if 0 <= trainer.max_steps - trainer.global_step < _MIN_RUN_STEPS:
+            return
+        weights = [p for p in module.model.parameters() if p.requires_grad]
+        for corpora, frames, tokens in demanding_batches(self.planner, trainer.world_size):
+            try:
+                reserved = (
+                    []
+                    if trainer.global_step
+                    else [torch.zeros_like(p) for p in weights * _STATE_COPIES]
+                )
+                batch = _made_up(module, corpora, frames, tokens).to(module.device)
+                with torch.random.fork_rng([module.device] if module.on_gpu else []):
+                    with trainer.precision_plugin.forward_context():
+                        loss = module.hardest_loss(batch)
+                    if loss is not None:  # unlike `backward`, this does not involve DDP
+                        torch.autograd.grad(loss, weights, allow_unused=True)
+                del reserved
+            except (MemoryError, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and "memory" not in str(error):
+                    raise
+                raise UserError(
+                    f"a batch of {len(corpora)} cuts of {frames / FRAMES_PER_SECOND:.1f} s and "
+                    f"{tokens} tokens does not fit in memory. Lower batch.max_seconds or "
+                    "batch.max_cut_seconds, or set batch.max_lattice."
+                ) from error
+
+
+def demanding_batches(planner: Planner, ranks: int) -> list[tuple[list[str], int, int]]:
+    """Those of the first epoch with the most audio, attention and lattice.
+
+    Each is its rows' corpora, and its padded frames and tokens.
+    """
+    plan = planner.plan(0, ranks)
+    sizes, members = plan.batches.sizes.astype(float), plan.batches.members
+    used = np.flatnonzero(sizes)
+    frames = plan.batches.padded_frames[used].astype(float)
+    tokens = np.maximum.reduceat(plan.draws.tokens[members], plan.starts[used])
+    audio = sizes[used] * frames
+    found = []
+    for n in sorted({int(demand.argmax()) for demand in (audio, audio * frames, audio * tokens)}):
+        corpora = plan.draws.corpus[members[plan.starts[used[n]] : plan.starts[used[n] + 1]]]
+        found.append(([planner.pools[c].name for c in corpora], int(frames[n]), int(tokens[n])))
+    return found
+
+
+def _made_up(module: MultiCorpusModule, corpora: list[str], frames: int, tokens: int) -> Batch:
+    frontend, size = module.model.frontend, len(corpora)
+    rows = frames * frontend.rows_per_frame
+    tokens = min(tokens, int(module.model.encoder.output_lengths(torch.tensor(rows))))
+    return Batch(
+        torch.zeros(size, rows, *frontend.row_shape),
+        torch.full((size,), rows),
+        torch.zeros(size, frames),
+        (1 + torch.arange(tokens) % 2).expand(size, -1),
+        torch.full((size,), tokens),
+        origins=tuple(corpora),
+        ids=("",) * size,
+        texts=("",) * size,
+        seconds=(frames / FRAMES_PER_SECOND,) * size,
+        position=None,
+    )

@@ -1,0 +1,252 @@
+"""The layouts that list clips, as their makers publish them and as people save them."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+from lhotse import CutSet, load_kaldi_data_dir
+
+from mctrain.data.noise import Noise, NoiseConfig
+from mctrain.data.source import DataConfig
+from mctrain.errors import UserError
+from mctrain.features.frontend import Frontend
+from tests.data.test_manifests import open_corpus, read
+
+TEXTS = ['Say "yes", then; stop', "Grüße\taus Köln"]
+
+
+def sweep(seconds=2, rate=16000):
+    times = np.arange(round(seconds * rate)) / rate
+    return (0.4 * np.sin(2 * np.pi * (200 + 100 * times) * times)).astype(np.float32)
+
+
+def write(path, seconds=2, rate=16000, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, sweep(seconds, rate), rate, **options)
+    return path
+
+
+def listing(*paths, **options):
+    return [
+        (u.cut.id, u.text, round(len(u.samples()) / u.sample_rate, 2))
+        for u in read(*paths, **options)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "options"),
+    [
+        ("a.wav", 44100, {}),
+        ("a.flac", 8000, {}),
+        ("a.mp3", 48000, {}),
+        ("a.ogg", 22050, {}),
+        ("a.opus", 48000, {"format": "OGG", "subtype": "OPUS"}),
+        ("a.sph", 16000, {"format": "NIST"}),
+        ("b.sph", 8000, {"format": "NIST", "subtype": "ULAW"}),
+    ],
+)
+def test_a_segment_of_each_format_is_found_by_seeking(tmp_path, name, rate, options):
+    write(tmp_path / name, 12, rate, **options)
+    (tmp_path / "t.csv").write_text(f"audio,text,start,end\n{name},HI,9,10.5\n")
+    found = read(tmp_path / "t.csv")[0].load(Frontend("waveform")).numpy()
+    assert np.corrcoef(found, sweep(12)[144000:168000])[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("above", ["", "\ufeff", "My recordings, 2020\r\n\r\n", "sep=;\r\n"])
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path, separator, above, monkeypatch):
+    write(tmp_path / "audio/one/x.wav", 1), write(tmp_path / "audio/two/x.wav")
+    (tmp_path / "lists").mkdir()
+    texts = [text.replace("\t", " ") for text in TEXTS]
+    with (tmp_path / "lists/t.csv").open("w", newline="") as file:
+        file.write(above)
+        rows = [
+            ["Transcript", " File Name", "Notes"],
+            [texts[0], "audio/one/x.wav", ""],
+            ["", "", ""],
+            [texts[1], r"audio\two\x.wav"],
+        ]
+        csv.writer(file, delimiter=separator).writerows(rows)
+    monkeypatch.chdir("/")
+    assert listing(tmp_path / "lists/t.csv") == [
+        ("audio/one/x", texts[0], 1),
+        ("audio/two/x", texts[1], 2),
+    ]
+
+
+def test_a_table_from_a_script_needs_no_header_or_quoting(tmp_path):
+    write(tmp_path / "a.wav")
+    (tmp_path / "t.tsv").write_text('a.wav\t"Well, he said\na.wav\tthat is all"\n')
+    assert [text for _, text, _ in listing(tmp_path / "t.tsv")] == [
+        '"Well, he said',
+        'that is all"',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"audio,text\na.wav,one, two\n", "line 2: it has more than 2 cells"),
+        (b'audio,text\na.wav,"one\na.wav,two"\n', "a quote is not closed"),
+        (b"audio,text\n\na.wav\n", "line 3: expected"),
+        (b"audio,text,start\na.wav,x,soon\n", "line 2: start and end"),
+        (b"audio,text,start,end\na.wav,x,2,1\n", "line 2: it cannot start"),
+        (b"audio,text,sentence\na.wav,x,y\n", "text and sentence"),
+        (b"name,words\n", "needs a header"),
+        ("audio,text\na.wav,Grüße".encode("cp1252"), "Save it as UTF-8"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(tmp_path, content, message):
+    write(tmp_path / "a.wav")
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / "t.csv")
+
+
+def test_kaldi_folders_read_as_lhotse_reads_them(tmp_path, monkeypatch):
+    write(tmp_path / "wav/r.wav", 5)
+    (folder := tmp_path / "data/train").mkdir(parents=True)
+    (folder / "wav.scp").write_text("r wav/r.wav\r\n")
+    (folder / "text").write_text("r ALL OF IT\n")
+    assert listing(folder) == [("r", "ALL OF IT", 5)]
+    (folder / "text").write_text("u1 ONE\nu2\tTWO TOO\n")
+    (folder / "segments").write_text("u1 r 0.5 1.5\nu2 r 3 -1\n")
+    (folder / "utt2spk").write_text("u1 ann\nu2 bob\n")
+    ours = [
+        (u.cut.id, u.text, u.cut.start, u.cut.duration, u.cut.supervisions[0].speaker)
+        for u in read(folder)
+    ]
+    monkeypatch.chdir(tmp_path)
+    assert ours == [
+        (s.id, s.text, s.start, s.duration, s.speaker)
+        for s in load_kaldi_data_dir(folder, 16000)[1]
+    ]
+
+
+def test_kaldi_pipes_run_only_when_allowed(tmp_path):
+    write(tmp_path / "wav/r.wav")
+    (folder := tmp_path / "data").mkdir()
+    (folder / "wav.scp").write_text(f"r touch {tmp_path}/ran; cat wav/r.wav |\n")
+    (folder / "text").write_text("r HI\n")
+    with pytest.raises(UserError, match="allow-commands"):
+        read(folder)
+    assert not (tmp_path / "ran").exists()
+    assert listing(folder, config=DataConfig(allow_commands=True)) == [("r", "HI", 2)]
+
+
+def test_nemo(tmp_path):
+    write(tmp_path / "a.wav")
+    lines = [{"duration": 2.04}, {"offset": 0.5, "duration": "1"}]
+    (tmp_path / "m.json").write_text(
+        "\n".join(json.dumps({"audio_filepath": "a.wav", "text": "HI"} | n) for n in lines)
+    )
+    assert listing(tmp_path / "m.json") == [("a", "HI", 2), ("a-00000500", "HI", 1)]
+
+
+def test_common_voice(tmp_path):
+    write(tmp_path / "clips/cv_1.mp3", rate=32000)
+    (tmp_path / "dev.tsv").write_text(
+        'client_id\tpath\tsentence_id\tsentence\tage\nc\tcv_1.mp3\t9\t"Hi," she said.\t\n'
+    )
+    assert (
+        listing(tmp_path, part="dev")
+        == listing(tmp_path / "dev.tsv")
+        == [("cv_1", '"Hi," she said.', 2)]
+    )
+
+
+def test_ljspeech(tmp_path):
+    write(tmp_path / "wavs/LJ1.wav", rate=22050)
+    (tmp_path / "metadata.csv").write_text('LJ1|"In 1850|"In eighteen fifty\n')
+    assert listing(tmp_path) == [("LJ1", '"In eighteen fifty', 2)]
+
+
+def test_tedlium(tmp_path):
+    write(tmp_path / "legacy/dev/sph/T.sph", 5, format="NIST")
+    (tmp_path / "legacy/dev/stm").mkdir()
+    (tmp_path / "legacy/dev/stm/T.stm").write_text(
+        ";; a comment\nT 1 gap 0 1 <o,,unknown> ignore_time_segment_in_scoring\n"
+        "T 1 S 1.00 2.50 <o,f0,male> <unk> it 's {NOISE} the(2) end <sil> (T-1.00-2.50-F0_M-S1)\n"
+    )
+    assert listing(tmp_path, part="dev") == [("T-0000100-0000250", "it's the end", 1.5)]
+
+
+def test_one_tolerance_holds_for_short_audio_and_a_wrong_rate_is_named(tmp_path):
+    path = write(tmp_path / "a.wav")
+    (tmp_path / "t.csv").write_text("audio,text\na.wav,HI\n")
+    [utterance] = read(tmp_path / "t.csv")
+    write(path, 2 - 0.063)
+    assert len(utterance.load(Frontend())) == 200
+    write(path, 1.8)
+    with pytest.raises(UserError, match=r"a\.wav ends 0\.20 s before"):
+        utterance.load(Frontend())
+    write(path, 4, 8000)
+    with pytest.raises(UserError, match="is at 8000 Hz"):
+        utterance.load(Frontend())
+    assert listing(tmp_path / "t.csv") == [("a", "HI", 4)]
+
+
+def test_a_placeholder_length_gives_the_true_one_and_a_truncated_file_is_named(tmp_path):
+    whole = write(tmp_path / "a.wav").read_bytes()
+    (tmp_path / "a.wav").write_bytes(whole[:40] + (2**31 - 1).to_bytes(4, "little") + whole[44:])
+    (tmp_path / "b.wav").write_bytes(whole[:30000])
+    (tmp_path / "t.csv").write_text("audio,text\na.wav,HI\nb.wav,HI\nc.wav,HI\n")
+    piped, truncated, missing = read(tmp_path / "t.csv")
+    assert len(piped.samples()) == 32000
+    for utterance, message in [
+        (truncated, r"b\.wav ends"),
+        (missing, r"line 4\): .*c\.wav does not exist"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            utterance.samples()
+
+
+@pytest.mark.parametrize("features", [[], ["--features"]])
+def test_import_writes_cuts_that_lhotse_and_we_read(run, tmp_path, features):
+    write(tmp_path / "a.wav", rate=8000)
+    soundfile.write(tmp_path / "b.wav", np.stack([sweep(), 0 * sweep()], axis=1), 16000)
+    (tmp_path / "t.csv").write_text(
+        "audio,text,start\na.wav,ONE,0.5\nb.wav,TWO,\ngone.wav,THREE,\n"
+    )
+    out = tmp_path / "elsewhere/cuts.jsonl.gz"
+    assert (
+        "gone.wav"
+        in run("import", tmp_path / "t.csv", out, "--origin", "mine", *features, status=1).err
+    )
+    for cut, ours, original in zip(
+        CutSet.from_file(out), read(out, origin="mine"), read(tmp_path / "t.csv")[:2], strict=True
+    ):
+        assert (cut.origin, cut.has_features, cut.supervisions[0].text) == (
+            "mine",
+            bool(features),
+            original.text,
+        )
+        np.testing.assert_allclose(cut.load_audio().mean(axis=0), original.samples())
+        np.testing.assert_allclose(ours.samples(), original.samples())
+        torch.testing.assert_close(
+            ours.load(Frontend()), original.load(Frontend()), atol=0.04, rtol=0
+        )
+    assert open_corpus(out).has_features.all() == bool(features)
+
+
+@pytest.mark.parametrize("form", ["folder", "cuts", "table"])
+def test_noise_from_any_source_is_added_at_the_ratio_asked_for(tmp_path, form):
+    hiss = np.random.default_rng(0).normal(0, 0.1, 4000)
+    (tmp_path / "musan/noise").mkdir(parents=True)
+    soundfile.write(tmp_path / "musan/noise/n.wav", soxr.resample(hiss, 16000, 8000), 8000)
+    (tmp_path / "t.csv").write_text("audio,text\nmusan/noise/n.wav,\n")
+    CutSet([read(tmp_path / "t.csv")[0].cut.drop_supervisions()]).to_file(tmp_path / "cuts.jsonl")
+    source = tmp_path / {"folder": "musan", "cuts": "cuts.jsonl", "table": "t.csv"}[form]
+    noise, rng = (
+        Noise.open(NoiseConfig(str(source), 0.5, 12, 12), DataConfig()),
+        np.random.default_rng(0),
+    )
+    ratios = [np.var(noise.add(sweep(), 16000, rng) - sweep()) / np.var(sweep()) for _ in range(60)]
+    assert 20 < np.count_nonzero(ratios) < 40
+    assert [10 * np.log10(r) for r in ratios if r] == pytest.approx(
+        [-12] * np.count_nonzero(ratios), abs=0.1
+    )

@@ -1,0 +1,171 @@
+"""Alignment with the demo's model, against the synthesiser's exact word times."""
+
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from lhotse import CutSet, Recording, SupervisionSegment, SupervisionSet, fastcopy
+from praatio.textgrid import openTextgrid
+
+import mctrain
+from mctrain.errors import UserError
+
+
+@pytest.fixture(scope="module")
+def cuts(speech):
+    return (
+        CutSet.from_file(speech["digits"])
+        .with_recording_path_prefix(speech["digits"].parent)
+        .to_eager()
+    )
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def with_text(cut, text, **changes):
+    return fastcopy(cut, supervisions=[fastcopy(cut.supervisions[0], text=text)], **changes)
+
+
+def test_word_times_are_true(demo, run, speech, cuts, tmp_path):
+    run("align", demo, speech["digits"], "--head", "a", "--out", tmp_path)
+    errors = []
+    for line, cut in zip(lines(tmp_path / "alignments.jsonl"), cuts, strict=True):
+        assert line["id"] == cut.id
+        for word, truth in zip(line["words"], cut.supervisions[0].alignment["word"], strict=True):
+            assert word["word"] == truth.symbol
+            errors.append([word["start"] - truth.start, word["end"] - truth.end])
+    assert (np.median(np.abs(errors), axis=0) <= [0.04, 0.06]).all()
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_words_move_with_what_is_put_before_them(demo, cuts, tmp_path, noise):
+    model, moves = mctrain.load(demo), []
+    for cut in list(cuts)[:10]:
+        before = np.random.default_rng(0).normal(0, noise, 48000)
+        soundfile.write(tmp_path / "late.wav", np.concatenate([before, cut.load_audio()[0]]), 16000)
+        paths = cut.recording.sources[0].source, tmp_path / "late.wav"
+        early, late = (model.align(path, cut.supervisions[0].text, "a").words for path in paths)
+        moves += [b.start - a.start for a, b in zip(early, late, strict=True)]
+    assert np.mean(np.abs(np.array(moves) - 3) < 0.081) >= 0.95
+
+
+def test_each_format_reads_back_with_the_words_as_written(demo, run, cuts, tmp_path):
+    audio = np.concatenate([np.zeros(100 * 16000), cuts[0].load_audio()[0]])
+    soundfile.write(tmp_path / "long.wav", audio, 16000)
+    first, second, *rest = cuts[0].supervisions[0].text.lower().split()
+    words = [f'"{first}-{second}",', *rest, "привет"]
+    cut = Recording.from_file(tmp_path / "long.wav").to_cut().truncate(offset=100)
+    cut.supervisions = [SupervisionSegment("s", "long", 0, cut.duration, text=" — ".join(words))]
+    names = ["../../escape", "A", "a", "a"]
+    CutSet([fastcopy(cut, id=name) for name in names]).to_file(tmp_path / "cuts.jsonl")
+    formats = [f"--format={name}" for name in ("jsonl", "ctm", "textgrid", "lhotse")]
+    run(
+        "align",
+        demo,
+        tmp_path / "cuts.jsonl",
+        "--head",
+        "a",
+        "--out",
+        out := tmp_path / "a/b",
+        *formats,
+    )
+    found = lines(out / "alignments.jsonl")[0]["words"]
+    assert [word["word"] for word in found] == words
+    assert 0 <= found[0]["start"] < found[-1]["end"] <= cut.duration
+    grids = list(tmp_path.rglob("*.TextGrid"))
+    assert (len({path.name.lower() for path in grids}), {path.parent for path in grids}) == (
+        4,
+        {out / "textgrid"},
+    )
+    tier = openTextgrid(str(grids[0]), False).getTier("words")
+    assert [tuple(entry) for entry in tier.entries] == [
+        (w["start"], w["end"], w["word"]) for w in found
+    ]
+    pieces = next(iter(CutSet.from_file(out / "aligned_cuts.jsonl.gz"))).trim_to_alignments(
+        "word", max_pause=-1
+    )
+    starts = pytest.approx([100 + word["start"] for word in found], abs=1e-3)
+    assert [piece.supervisions[0].text for piece in pieces] == words
+    assert [piece.start for piece in pieces] == starts
+    whole = SupervisionSet.from_segments([SupervisionSegment("s", "long", 0, 200)])
+    items = whole.with_alignment_from_ctm(out / "alignments.ctm")[0].alignment["word"][::4]
+    assert ([item.symbol for item in items], [item.start for item in items]) == (words, starts)
+
+
+@pytest.mark.parametrize("output", ["timing", "transducer"])
+def test_bad_texts_rank_worst_and_the_impossible_are_listed(demo, run, cuts, tmp_path, output):
+    changed, texts = list(cuts), [cut.supervisions[0].text for cut in cuts]
+    wrong = "SEVEN" if not texts[2].startswith("SEVEN") else "TWO"
+    bad = [texts[0] + " ZERO", texts[1].partition(" ")[2], f"{wrong} {texts[2].partition(' ')[2]}"]
+    changed[:5] = map(with_text, changed[:5], [*bad, "?", "ONE " * 500])
+    changed[5] = changed[5].with_recording_path_prefix("/")
+    changed[5].recording.sources[0].source = "/gone.wav"
+    changed[6] = fastcopy(
+        changed[6],
+        duration=5000,
+        supervisions=[fastcopy(changed[6].supervisions[0], duration=5000)],
+    )
+    CutSet(changed).to_file(tmp_path / "cuts.jsonl")
+    run(
+        "align",
+        demo,
+        tmp_path / "cuts.jsonl",
+        "--head=a",
+        "--out",
+        tmp_path,
+        "--drop-worst=3",
+        "--output",
+        output,
+    )
+    reasons = [line["reason"] for line in lines(tmp_path / "unaligned.jsonl")]
+    for reason, part in zip(
+        reasons, ["no words", "too few", "gone.wav does not exist", "limit"], strict=True
+    ):
+        assert part in reason
+    assert {line["id"] for line in lines(tmp_path / "ranking.jsonl")[:3]} == set(list(cuts.ids)[:3])
+    assert list(CutSet.from_file(tmp_path / "kept.jsonl.gz").ids) == list(cuts.ids)[7:]
+
+
+def test_a_long_file_loses_and_doubles_no_words_and_aligns(demo, run, cuts, tmp_path):
+    model, paths = mctrain.load(demo), [cut.recording.sources[0].source for cut in cuts]
+    alone = model.transcribe_all(paths, "a")
+    right = [
+        cut
+        for cut, found in zip(cuts, alone, strict=True)
+        if found.text == cut.supervisions[0].text
+    ] * 3
+    soundfile.write(
+        path := tmp_path / "long.flac", np.concatenate([c.load_audio()[0] for c in right]), 16000
+    )
+    offsets = np.cumsum([0] + [cut.duration for cut in right])
+    truth = [
+        w.with_offset(t)
+        for c, t in zip(right, offsets, strict=False)
+        for w in c.supervisions[0].alignment["word"]
+    ]
+    assert offsets[-1] > 100
+    aligned = model.align(path, " ".join(word.symbol for word in truth), "a").words
+    assert np.median([abs(a.start - b.start) for a, b in zip(aligned, truth, strict=True)]) <= 0.04
+    found = model.transcribe(path, "a").words
+    heard = [
+        [w.word for w in found if word.start <= (w.start + w.end) / 2 <= word.end] for word in truth
+    ]
+    assert np.mean([own == [word.symbol] for own, word in zip(heard, truth, strict=True)]) > 0.95
+    assert abs(len(found) - len(truth)) <= 0.02 * len(truth)
+    srt, vtt = (
+        run("transcribe", demo, path, "--head=a", "--format", form).out for form in ("srt", "vtt")
+    )
+    assert srt.startswith(f"1\n00:00:00,{round(1000 * found[0].start):03} --> ")
+    assert vtt == "WEBVTT\n\n" + srt.replace(",", ".")
+    assert [word for cue in srt.split("\n\n")[:-1] for word in cue.split("\n")[2].split()] == [
+        w.word for w in found
+    ]
+
+
+def test_an_overlong_file_is_refused_from_its_header(demo, tmp_path):
+    soundfile.write(tmp_path / "x.flac", np.zeros(1201 * 1000, np.int16), 1000)
+    with pytest.raises(UserError, match="limit is 1,200"):
+        mctrain.load(demo).align(tmp_path / "x.flac", "ONE", "a")

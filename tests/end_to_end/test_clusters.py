@@ -1,0 +1,221 @@
+"""Signals, several ranks and nodes, and launchers: each needs processes of its own."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+import yaml
+
+import mctrain
+from tests.end_to_end.test_processes import MCTRAIN, call
+from tests.training.test_run import scalars, weights
+
+pytestmark = pytest.mark.slow
+# Forked from a process that has imported everything, a run starts in a fraction of a second.
+FORKER = """
+import os, sys
+import mctrain.cli.launch, mctrain.kernels.cpu
+from mctrain.cli.main import main
+for _ in sys.stdin:
+    if not (child := os.fork()):
+        os.setsid()
+        os.dup2(2, 1)
+        main(sys.argv[1:])
+    print(child, flush=True)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def saved_step(folder):
+    path = folder / "checkpoints/last.ckpt"
+    return torch.load(path, weights_only=True)["global_step"] if path.exists() else 0
+
+
+def test_twenty_kills_lose_nothing(tiny, speech, tmp_path):
+    command = [
+        "train",
+        *tiny,
+        "encoder.dropout=0.1",
+        "data.workers=1",
+        "checkpoints.every_steps=1",
+        "batch.max_seconds=6",
+    ]
+    command += [
+        "trainer={max_steps:150,accumulate_grad_batches:2,val_check_interval:14}",
+        "corpora.digits.hold_out=0.1",
+    ]
+    command += [f"noise.source={speech['commands'].parent}"]
+    call(MCTRAIN, *command, f"run_dir={tmp_path}/whole")
+    folder, rng, steps = tmp_path / "killed", random.Random(0), [0]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", FORKER, *command, f"run_dir={folder}"], **pipes
+    ) as forker:
+        for kill in range(21):
+            print(file=forker.stdin, flush=True)
+            child = int(forker.stdout.readline())
+            if kill < 20:
+                wait_for(lambda: saved_step(folder) > steps[-1])
+                time.sleep(rng.uniform(0, 0.15))
+                if kill % 2:  # in the middle of a save
+                    wait_for(lambda own=child: any(folder.glob(f"checkpoints/.{own}.partial*")))
+                os.killpg(child, signal.SIGKILL)
+            assert int(forker.stdout.readline()) == (-signal.SIGKILL if kill < 20 else 0)
+            steps.append(saved_step(folder))
+            assert mctrain.load(folder / "checkpoints/last.ckpt").heads
+    ends = (
+        torch.load(run / "checkpoints/last.ckpt")["weights"] for run in (folder, tmp_path / "whole")
+    )
+    torch.testing.assert_close(*ends, atol=0, rtol=0)
+    torch.testing.assert_close(weights(folder), weights(tmp_path / "whole"), atol=0, rtol=0)
+    assert not list(folder.rglob("*partial*"))
+
+
+@pytest.mark.parametrize("target", ["group", "second rank"])
+def test_sigterm_saves_and_stops_all_ranks(tiny, tmp_path, target):
+    overrides = [
+        "trainer={devices:2,max_steps:100000}",
+        "data.workers=1",
+        "alignments.every_steps=2",
+        f"run_dir={tmp_path}",
+    ]
+    with subprocess.Popen([MCTRAIN, "train", *tiny, *overrides], start_new_session=True) as first:
+        try:
+            wait_for((tmp_path / "alignments/step-2.jsonl").exists)
+            if target == "group":
+                os.killpg(first.pid, signal.SIGTERM)
+            else:
+                os.kill(
+                    int(call("pgrep", "-P", str(first.pid), "-f", "--", "-m mctrain")),
+                    signal.SIGTERM,
+                )
+            assert first.wait(60) != 0
+        finally:
+            if first.poll() is None:
+                os.killpg(first.pid, signal.SIGKILL)
+    assert saved_step(tmp_path) >= 2
+
+
+def test_two_nodes_go_on_in_step_past_bad_audio_and_one_rank_resumes_them(tiny, speech, tmp_path):
+    rows = [f"{path},ONE" for path in sorted(speech["digits"].parent.glob("*.wav"))]
+    (tmp_path / "t.csv").write_text("\n".join([*rows, *(f"gone{n}.wav,ONE" for n in range(6))]))
+    overrides = [
+        *tiny,
+        f"corpora.digits.train={tmp_path}/t.csv",
+        "batch.max_seconds=5",
+        "corpora.commands.hold_out=0.2",
+    ]
+    overrides += [
+        f"data.cache_dir={tmp_path}/cache",
+        f"run_dir={tmp_path}/run",
+        "trainer.precision=bf16-mixed",
+    ]
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launch = [
+        MCTRAIN.with_name("torchrun"),
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    run = ["-m", "mctrain", "train", *overrides, "trainer={num_nodes:2,max_epochs:1}"]
+    nodes = [subprocess.Popen([*launch, f"--node-rank={n}", *run]) for n in (0, 1)]
+    assert [node.wait(300) for node in nodes] == [0, 0]
+    assert len((tmp_path / "run/skipped.jsonl").read_text().splitlines()) == 6
+    assert len(list(tmp_path.glob("cache/index/*/facts.json"))) == 2
+    again = subprocess.run(
+        [MCTRAIN, "train", *overrides, "trainer.max_epochs=2"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "was on 2 rank(s), and is now on 1" in again.stderr
+
+
+def test_two_ranks_give_the_gradient_and_the_figures_of_one_with_both_batches(tiny, tmp_path):
+    """An epoch is one step, and the optimiser's first moments are the gradient."""
+    overrides = [
+        *tiny,
+        "augment={speeds:[1],frequency_masks:0,time_mask_share:0}",
+        "trainer={max_steps:1,gradient_clip_val:0}",
+    ]
+    overrides += ["mix.epoch_hours=0.003", "loss.band=50"]
+    moments = []
+    for ranks in (1, 2):
+        own = [*overrides, f"batch.max_seconds={400 // ranks}"]
+        assert json.loads(call(MCTRAIN, "plan", *own, f"--ranks={ranks}", "--json"))["steps"] == 1
+        call(MCTRAIN, "train", *own, f"trainer.devices={ranks}", f"run_dir={tmp_path}/{ranks}")
+        [optimizer] = torch.load(tmp_path / f"{ranks}/checkpoints/last.ckpt")["optimizer_states"]
+        moments.append(
+            {n: s.get("momentum", s.get("exp_avg")) for n, s in optimizer["state"].items()}
+        )
+    torch.testing.assert_close(*moments, atol=1e-7, rtol=1e-3)
+    one, two = (scalars(tmp_path / ranks) for ranks in "12")
+    for corpus in ("digits", "commands"):
+        assert one[f"train/loss/{corpus}"] == pytest.approx(two[f"train/loss/{corpus}"], rel=1e-4)
+
+
+def test_submitit_gives_a_folder_for_each_job(tiny, tmp_path):
+    call(
+        MCTRAIN,
+        "train",
+        "-m",
+        *tiny,
+        "hydra/launcher=submitit_local",
+        "trainer.max_steps=2",
+        "seed=1,2",
+        "run_dir=sweep",
+        cwd=tmp_path,
+    )
+    assert [mctrain.load(tmp_path / f"sweep/{job}").heads for job in (0, 1)] == [
+        ["digits", "commands"]
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("example", "jobs"), [("weights", 3), ("seeds", 3), ("losses", 4), ("optuna", 3)]
+)
+def test_the_example_sweeps(tmp_path, example, jobs):
+    shorter = [
+        "trainer.max_steps=2",
+        "validation.max_utterances=5",
+        "corpora.a.test=null",
+        "corpora.b.test=null",
+    ]
+    trials = ["hydra.sweeper.n_trials=3"] * (example == "optuna")
+    call(
+        MCTRAIN,
+        "train",
+        "-m",
+        "+recipe=demo",
+        f"+sweep={example}",
+        *shorter,
+        *trials,
+        "run_dir=sweep",
+        cwd=tmp_path,
+    )
+    configs = {
+        str(yaml.safe_load(path.read_text()) | {"run_dir": ""})
+        for path in tmp_path.glob("sweep/*/config.yaml")
+    }
+    assert len(configs) == len(list(tmp_path.glob("sweep/*/report.html"))) == jobs
+    if trials:
+        best = min(scalars(tmp_path / f"sweep/{job}")["valid/wer"][2] for job in range(3))
+        assert yaml.safe_load((tmp_path / "sweep/optimization_results.yaml").read_text())[
+            "best_value"
+        ] == pytest.approx(best, abs=0.01)

@@ -1,0 +1,1 @@
+from tests.kernels.backends import device, fast_device  # noqa: F401

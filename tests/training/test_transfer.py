@@ -1,0 +1,94 @@
+import pytest
+import torch
+import transformers
+
+import mctrain
+from tests.training.test_run import weights
+
+
+def moved(before, after):
+    """The parts of the model whose weights changed: `encoder`, `heads.0`, ..."""
+    changed = (name for name, values in before.items() if not values.equal(after[name]))
+    return {".".join(name.split(".")[: 1 + name.startswith("heads")]) for name in changed}
+
+
+@pytest.mark.parametrize(
+    ("override", "parts"),
+    [
+        ("freeze_encoder=true", {"heads.1"}),
+        ("freeze_encoder=3", {"heads.1"}),
+        ("optim.encoder_lr_scale=0", {"heads.1"}),
+        ("freeze_encoder=2", {"heads.1", "encoder"}),
+    ],
+)
+def test_a_head_is_added_and_the_rest_moves_only_as_asked(
+    run, untrained, speech, tmp_path, override, parts
+):
+    source = untrained("encoder.dropout=0.1")
+    corpora = [f"corpora.{name}.train={speech['commands']}" for name in ("new", "commands")]
+    settings = [
+        "batch.max_seconds=12",
+        "trainer={max_steps:3,accelerator:cpu}",
+        f"run_dir={tmp_path}",
+    ]
+    printed = run("train", f"init_from={source}", *corpora, *settings, override).err
+    assert "New heads: new" in printed
+    assert "Head digits has no corpus" in printed
+    model = mctrain.load(tmp_path)
+    assert model.heads == ["digits", "commands", "new"]
+    assert moved(torch.load(source)["weights"], weights(tmp_path)) == parts
+    path = speech["digits"].with_name("digits-train-0000.wav")
+    assert (
+        model.transcribe(path, "digits") == mctrain.load(source).transcribe(path, "digits")
+    ) == ("encoder" not in parts)
+
+
+@pytest.mark.parametrize("family", ["Wav2Vec2", "Hubert", "WavLM"])
+def test_a_pretrained_encoder_gives_each_row_what_its_library_gives_it_alone(
+    run, tiny, speech, tmp_path, family
+):
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+    }
+    config = getattr(transformers, f"{family}Config")(
+        **sizes, conv_dim=[8] * 7, num_conv_pos_embedding_groups=2
+    )
+    (original := getattr(transformers, f"{family}Model")(config).eval()).save_pretrained(
+        tmp_path / "hf"
+    )
+    (extractor := transformers.Wav2Vec2FeatureExtractor()).save_pretrained(tmp_path / "hf")
+    overrides = [
+        *tiny[:2],
+        *tiny[4:],
+        "encoder=wav2vec2",
+        f"encoder.name={tmp_path}/hf",
+        "freeze_encoder=true",
+    ]
+    run("train", *overrides, "trainer.max_steps=2", f"run_dir={tmp_path}/run")
+    (tmp_path / "hf").rename(tmp_path / "gone")
+    model, inputs, lengths = (
+        mctrain.load(tmp_path / "run"),
+        0.1 * torch.randn(3, 9000) + 0.05,
+        [9000, 3333, 100],
+    )
+    encoded, frames = model.network(inputs, torch.tensor(lengths))
+    assert frames.tolist() == [27, 10, 0]
+    for row, length in enumerate(lengths[:2]):
+        alone = extractor(
+            inputs[row, :length].numpy(), sampling_rate=16000, return_tensors="pt"
+        ).input_values
+        torch.testing.assert_close(
+            encoded[row, : frames[row]], original(alone).last_hidden_state[0], atol=1e-4, rtol=0
+        )
+    words = model.align(
+        speech["digits"].with_name("digits-train-0000.wav"), "ONE TWO", "digits"
+    ).words
+    assert [word.word for word in words] == ["ONE", "TWO"]
+    assert (
+        "takes other input"
+        in run("export", tmp_path / "run", "--head=digits", "--out", tmp_path / "x", status=2).err
+    )
