@@ -7,3 +7,4 @@ feed_forward: 512
 kernel_size: 15
 subsampling_channels: 32
 dropout: 0.0
+half_rate_layers: 2

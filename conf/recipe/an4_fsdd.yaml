@@ -28,7 +28,12 @@ augment:
   frequency_mask_bins: 15
   time_mask_share: 0.15
   time_mask_seconds: 0.15
+loss:
+  band: 3
+  warmup_steps: 300
 optim:
+  lr: 4e-3
+  warmup_steps: 100
   weight_decay: 0.1
 trainer:
   max_steps: 4000

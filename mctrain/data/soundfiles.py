@@ -47,9 +47,7 @@ def read_span(
             raise AudioFault(f"is at {audio.samplerate} Hz, but is listed at {rate} Hz")
         if max(channels) >= audio.channels:
             raise AudioFault(f"has {audio.channels} channel(s), and so no channel {max(channels)}")
-        if first:
-            audio.seek(min(first, audio.frames))
-        samples = audio.read(min(count, audio.frames), dtype="float32", always_2d=True)
+        samples = _read(audio, first, count)
     missing = count - len(samples)
     if missing > TOLERANCE_SECONDS * rate:
         raise AudioFault(f"ends {missing / rate:.2f} s before the cut does")
@@ -59,7 +57,20 @@ def read_span(
 
 def mono_blocks(audio: soundfile.SoundFile) -> Iterator[np.ndarray]:
     """A whole file, a minute at a time."""
-    while len(block := audio.read(60 * audio.samplerate, dtype="float32", always_2d=True)):
+    size, first = 60 * audio.samplerate, 0
+    while len(block := _read(audio, first, size)):
+        first += size
         if not np.isfinite(block).all():
             raise AudioFault("holds NaN or infinite samples")
         yield block[:, 0] if audio.channels == 1 else block.mean(axis=1)
+
+
+def _read(audio: soundfile.SoundFile, first: int, count: int) -> np.ndarray:
+    """(samples, channels): fewer than `count` at the file's end."""
+    # After any seek, which soundfile also makes between reads, an MP3's first frames are wrong.
+    early = min(first, audio.samplerate) if audio.format == "MP3" else 0
+    if first >= audio.frames:
+        return np.zeros((0, audio.channels), np.float32)
+    if first:
+        audio.seek(first - early)
+    return audio.read(min(count, audio.frames - first) + early, "float32", always_2d=True)[early:]

@@ -5,9 +5,9 @@ import numpy as np
 from mctrain.features.fbank import SILENCE
 
 _DECIBELS = 10 / np.log(10)
-_PEAK_QUANTILE, _FLOOR_QUANTILE = 0.99, 0.1
-_OVER_FLOOR = 6  # dB
-_UNDER_PEAK = 40, 15  # dB: the threshold's range, for clean audio and for audio with no pause
+_LOUDEST, _QUIETEST = 3, 10  # frames passed over. Shares would change with any silence added
+_RISE = 0.3  # of the way from the floor to the peak
+_UNDER_PEAK = 15, 40  # dB: the threshold's range, for audio with no pause and for clean audio
 _SOFTNESS = 3  # dB
 
 
@@ -20,6 +20,9 @@ def loudness(features: np.ndarray) -> np.ndarray:
     heard = np.sort(levels[levels > _DECIBELS * SILENCE + 1])
     if not len(heard):
         return np.zeros_like(levels)
-    floor, peak = (heard[int(q * len(heard))] for q in (_FLOOR_QUANTILE, _PEAK_QUANTILE))
-    threshold = min(max(floor + _OVER_FLOOR, peak - _UNDER_PEAK[0]), peak - _UNDER_PEAK[1])
+    floor, peak = (
+        heard[min(_QUIETEST, len(heard) // 10)],
+        heard[-1 - min(_LOUDEST, len(heard) // 10)],
+    )
+    threshold = peak - np.clip((1 - _RISE) * (peak - floor), *_UNDER_PEAK)
     return ((levels - threshold) / (2 * _SOFTNESS) + 0.5).clip(0, 1).astype(np.float32)

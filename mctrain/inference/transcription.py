@@ -31,7 +31,7 @@ class Transcriber:
 
     def files(self, paths: Iterable[Path]) -> Iterator[Hypothesis | UserError]:
         """A result for each path, in order. A file that cannot be read gives the reason."""
-        return self.inputs(map(self._read, paths))
+        return self.inputs(map(self.read, paths))
 
     def inputs(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[Hypothesis | UserError]:
         """Each utterance is consecutive blocks of the encoder's input, and may raise UserError."""
@@ -41,7 +41,7 @@ class Transcriber:
             is_whole = len(parts) == 1 or isinstance(parts[-1], UserError)
             yield parts[-1] if is_whole else _joined(cast(list[Hypothesis], parts))
 
-    def _read(self, path: Path) -> Iterator[Tensor]:
+    def read(self, path: Path) -> Iterator[Tensor]:
         try:
             with open_audio(path) as audio:
                 stream = FeatureStream(self.model.frontend, audio.samplerate)
@@ -74,7 +74,7 @@ class Transcriber:
         own = [piece for _, piece in group if isinstance(piece, Piece)]
         chunking = self.search.config.chunking(self.model.encoder)
         encoded = encode(self.model, [piece.inputs for piece in own], chunking)
-        found = self._search(encoded)
+        found = self.search_all(encoded)
         timed = [
             n
             for n, piece in enumerate(own)
@@ -90,7 +90,7 @@ class Transcriber:
         results = iter(found)
         return [(n, next(results) if isinstance(item, Piece) else item) for n, item in group]
 
-    def _search(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
+    def search_all(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
         """Search costs by the step, whatever the rows. So it takes all that padding allows."""
         order = sorted(range(len(encoded)), key=lambda n: -len(encoded[n].frames))
         budget = 2 * sum(len(item.frames) for item in encoded)

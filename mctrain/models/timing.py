@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.text import BLANK
 
-_PENALTY = 3.0
+_PENALTY = 5.0
 
 
 class Timing(nn.Module):

@@ -49,7 +49,7 @@ class MmiConfig(CtcConfig):
 
 @dataclass(frozen=True)
 class TimingConfig(_Weighted):
-    weight: float = 0.3
+    weight: float = 0.1
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,14 @@ class MuonAdamW(torch.optim.AdamW):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
+        self.update()
+        return loss
+
+    def update(self) -> None:
         for group in self.param_groups:
             if group.get("muon"):
                 self._muon_step(group)
         super().step()
-        return loss
 
     @torch.no_grad()
     def _muon_step(self, group: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ _FIRST_PRUNED_WEIGHT = 0.1
 
 @dataclass
 class LossConfig(PrunedLossConfig):
+    variant: str = "modified"  # a token takes a frame, as it does in search
     simple_weight: float = 0.5  # after the warm-up
     warmup_steps: int = 500
 

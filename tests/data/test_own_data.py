@@ -11,6 +11,7 @@ import torch
 from lhotse import CutSet, load_kaldi_data_dir
 
 from mctrain.data.noise import Noise, NoiseConfig
+from mctrain.data.soundfiles import mono_blocks, open_audio
 from mctrain.data.source import DataConfig
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
@@ -53,7 +54,14 @@ def test_a_segment_of_each_format_is_found_by_seeking(tmp_path, name, rate, opti
     write(tmp_path / name, 12, rate, **options)
     (tmp_path / "t.csv").write_text(f"audio,text,start,end\n{name},HI,9,10.5\n")
     found = read(tmp_path / "t.csv")[0].load(Frontend("waveform")).numpy()
-    assert np.corrcoef(found, sweep(12)[144000:168000])[0, 1] > 0.98
+    assert np.corrcoef(found, sweep(12)[144000:168000])[0, 1] > 0.995
+
+
+def test_a_long_mp3_reads_in_blocks_as_it_does_whole(tmp_path):
+    with open_audio(path := write(tmp_path / "a.mp3", 62, 8000)) as audio:
+        blocks = list(mono_blocks(audio))
+    assert len(blocks) == 2
+    np.testing.assert_allclose(np.concatenate(blocks), soundfile.read(path)[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("separator", ",;\t|")

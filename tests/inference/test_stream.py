@@ -72,6 +72,7 @@ def test_mistakes_with_a_stream_are_named(model, untrained):
         model.stream("digits", chunk_ms=100)
     with pytest.raises(UserError, match="finite floats"):
         model.stream("digits").push([np.nan])
-    assert (stream := model.stream("digits")).finish().text == ""
+    stream = model.stream("digits")
+    assert stream.finish().text == ""
     with pytest.raises(UserError, match="has finished"):
         stream.push([0.0])

@@ -31,7 +31,7 @@ def build(overrides):
 
 
 def test_each_row_gets_its_own_heads_loss(tiny):
-    module, batch = build([*tiny, "loss.band=100"])
+    module, batch = build([*tiny, "loss.band=100", "loss.variant=regular"])
     places = [(0, 0), (1, 1), (0, 2), (1, 3)]
     expected = {"digits": 0, "commands": 0}
     for one in map(batch, places):

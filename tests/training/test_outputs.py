@@ -70,7 +70,7 @@ def test_each_output_decodes_through_its_own_graph(spec):
     units = frames(0, 5, 5, 0, 1, 6)  # 1 is <unk>
     for name, tokens in [("standard", (5, 6)), ("compact", (5, 6)), ("minimal", (5, 5, 6))]:
         assert (
-            Search(head_of(spec, ctc=FrameOutputSpec(name)), SearchConfig())(*units)[0].tokens
+            Search(head_of(spec, ctc=FrameOutputSpec(name)), SearchConfig(beam=1))(*units)[0].tokens
             == tokens
         )
     head = head_of(spec, ctc=FrameOutputSpec("compact"), mmi=spec.mmi)
@@ -116,7 +116,9 @@ def test_all_outputs_train_together_and_each_decodes(run, tiny, speech, tmp_path
     assert run("train", *tiny, *outputs, *settings).err.count("denominator has") == 2
     tags = {tag for tag in scalars(tmp_path) if tag.startswith("train/") and "loss" in tag}
     losses = ("loss", "simple_loss", "ctc_loss", "mmi_loss")
-    assert tags == {"train/loss/commands", *(f"train/{loss}/digits" for loss in losses)}
+    assert tags == {"train/loss/commands", *(f"train/{loss}/digits" for loss in losses)} | {
+        f"train/timing_loss/{corpus}" for corpus in ("digits", "commands")
+    }
     for output in ("transducer", "ctc", "mmi"):
         printed = run("eval", tmp_path, "--head", "digits", "--output", output, "--json")
         assert json.loads(printed.out)["corpora"]["commands"]["utterances"] == 5
@@ -129,7 +131,7 @@ def test_a_topology_of_ones_own_trains_as_its_namesake_and_stays_in_the_model(
     run, tiny, spec, speech, tmp_path
 ):
     path = tmp_path / "mine.fst"
-    text = to_openfst_text(ctc_topology("eesen", Head(spec, 1).tokenizer.size))
+    text = to_openfst_text(ctc_topology("eesen", Head(spec, 1, 0.04).tokenizer.size))
     path.write_bytes(("\ufeff" + text).replace("\n", "\r\n").encode())
     for name, topology in [("own", path), ("named", "eesen")]:
         run(

@@ -165,7 +165,7 @@ def test_loss_options_reach_the_loss(run, tiny, tmp_path):
         "lm_scale=0.25",
         "lm_scale=0",
         "am_scale=0.1",
-        "variant=modified",
+        "variant=regular",
         "variant=constrained",
     ]
     options += ["delay_penalty=0.1", "band=3"]

@@ -1,0 +1,31 @@
+"""Real read speech for benchmarks: Mini LibriSpeech, under $MCTRAIN_DATA."""
+
+import os
+import sys
+from pathlib import Path
+
+import soundfile
+
+from mctrain.data.corpus import Corpus
+from mctrain.data.source import DataConfig, Source
+
+LIBRISPEECH = Path(os.environ.get("MCTRAIN_DATA", "data")) / "LibriSpeech/train-clean-5"
+
+
+def librispeech() -> Corpus:
+    if not LIBRISPEECH.exists():
+        sys.exit(f"This benchmark needs {LIBRISPEECH}, from https://www.openslr.org/31.")
+    return Corpus.open("libri", [Source(str(LIBRISPEECH.absolute()))], DataConfig())
+
+
+def as_wav(corpus: Corpus, folder: Path, count: int) -> Path:
+    """Writes `count` WAV files, going round the corpus if need be, and returns their table."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows, sample = [], corpus.sample(count).rows
+    for number, utterance in enumerate(
+        corpus.each(sample[[n % len(sample) for n in range(count)]])
+    ):
+        soundfile.write(folder / f"{number}.wav", utterance.samples(), utterance.sample_rate)
+        rows.append(f"{number}.wav\t{utterance.text}\n")
+    (folder / "table.tsv").write_text("".join(rows))
+    return folder / "table.tsv"
