@@ -31,7 +31,7 @@ CPU, FILES, SAMPLE_SECONDS, TOKENS_PER_FRAME = torch.device("cpu"), 200, 400, 0.
 SHERPA = """
 import sys, sherpa_onnx, soundfile
 folder, threads, method, *paths = sys.argv[1:]
-names = [f"{folder}/{name}" for name in ("encoder.onnx", "decoder.onnx", "joiner.onnx", "tokens.txt")]
+names = [f"{folder}/{n}" for n in ("encoder.onnx", "decoder.onnx", "joiner.onnx", "tokens.txt")]
 model = sherpa_onnx.OfflineRecognizer.from_transducer(*names, int(threads), decoding_method=method)
 paths.sort(key=lambda path: soundfile.info(path).frames)
 for first in range(0, len(paths), 8):

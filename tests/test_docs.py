@@ -30,7 +30,10 @@ def test_the_config_page_has_every_setting_and_its_default():
             assert yaml.safe_load(literal[1]) == settings[name], name
 
 
-@pytest.mark.parametrize(("page", "result"), [("loss.md", "pruned"), ("ctc-and-mmi.md", "mmi")])
+@pytest.mark.parametrize(
+    ("page", "result"),
+    [("loss.md", "pruned"), ("alignment.md", "totals"), ("ctc-and-mmi.md", "mmi")],
+)
 def test_the_python_examples_run(page, result):
     names = {}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):

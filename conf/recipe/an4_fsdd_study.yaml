@@ -13,6 +13,7 @@ encoder:
   attention_heads: 3
   feed_forward: 256
   subsampling_channels: 16
+  half_rate_layers: 2
 head:
   transducer: {width: 144}
 mix:

@@ -30,5 +30,5 @@ optim:
   lr: 4e-3
   warmup_steps: 100
 trainer:
-  max_steps: 1600
+  max_steps: 800
   val_check_interval: 200

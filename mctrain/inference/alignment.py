@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mctrain.text.rules import TextRules
-from mctrain.text.tokenizer import Tokenizer
+from mctrain.text.tokenizer import WORD_MARK, Tokenizer
 
 if TYPE_CHECKING:
     from mctrain.lattice import TokenPath
@@ -68,9 +68,26 @@ class Alignment:
         tokens = tuple(map(Token, spelt, ids, range(len(ids)), path.frames.tolist(), *figures))
         words = []
         for text, span in tokenizer.words(ids):
-            own = tokens[span]
+            own, following = tokens[span], tokens[span.stop : span.stop + 2]
             confidence = round(math.exp(sum(token.log_prob for token in own)), 4)
-            words.append(Word(text, own[0].start, own[-1].end, confidence))
+            start, end = own[0].start, own[-1].end
+            # A word mark by itself is not spoken. Its time goes to the words that it touches.
+            if own[0].token == WORD_MARK:
+                touches_last = bool(span.start) and tokens[span.start - 1].end == start
+                start = (
+                    own[1].start
+                    if own[0].end < own[1].start
+                    else _middle(own[0])
+                    if touches_last
+                    else start
+                )
+            if following and following[0].token == WORD_MARK and following[0].start == end:
+                end = (
+                    _middle(following[0])
+                    if following[-1].start == following[0].end
+                    else following[0].end
+                )
+            words.append(Word(text, start, end, confidence))
         return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
 
     def as_written(self, text: str, rules: TextRules) -> Self:
@@ -93,3 +110,7 @@ class Alignment:
         return vars(self) | {
             name: list(map(vars, getattr(self, name))) for name in ("words", "tokens")
         }
+
+
+def _middle(token: Token) -> float:
+    return round((token.start + token.end) / 2, 4)

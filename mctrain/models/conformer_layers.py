@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mctrain.models.linear import Linear
+
 SUBSAMPLING = 4
 LOOKAHEAD = 3  # input frames past its own that a frame of a streaming encoder sees
 
@@ -43,7 +45,7 @@ class Subsampling(nn.Module):
         padding = (0 if streaming else 1, 1)
         self.first = nn.Conv2d(1, max(1, channels // 2), 3, stride=2, padding=padding)
         self.second = nn.Conv2d(self.first.out_channels, channels, 3, stride=2, padding=padding)
-        self.output = nn.Linear(channels * -(-mel_bins // SUBSAMPLING), width)
+        self.output = Linear(channels * -(-mel_bins // SUBSAMPLING), width)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -87,8 +89,8 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm = nn.LayerNorm(width)
-        self.query_key_value = nn.Linear(width, 3 * width)
-        self.output = nn.Linear(width, width)
+        self.query_key_value = Linear(width, 3 * width)
+        self.output = Linear(width, width)
 
     def forward(self, x: Tensor, view: View, memory: Memory | None = None) -> Tensor:
         seen = memory.before(self.norm(x)) if memory else self.norm(x)
@@ -107,12 +109,12 @@ class Convolution(nn.Module):
         super().__init__()
         self.past = kernel_size - 1 if causal else 0
         self.norm = nn.LayerNorm(width)
-        self.gated = nn.Linear(width, 2 * width)
+        self.gated = Linear(width, 2 * width)
         # As a 2-D convolution on channels-last memory, it needs no transposed copy.
         padding = (0, 0 if causal else kernel_size // 2)
         self.depthwise = nn.Conv2d(width, width, (1, kernel_size), padding=padding, groups=width)
         self.depthwise_norm = nn.LayerNorm(width)
-        self.output = nn.Linear(width, width)
+        self.output = Linear(width, width)
 
     def forward(self, x: Tensor, valid: Tensor, memory: Memory | None = None) -> Tensor:
         x = F.glu(self.gated(self.norm(x))) * valid[..., None]
@@ -138,5 +140,5 @@ def _rotate(x: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
 
 def _feed_forward(width: int, hidden: int) -> nn.Module:
     return nn.Sequential(
-        nn.LayerNorm(width), nn.Linear(width, hidden), nn.SiLU(), nn.Linear(hidden, width)
+        nn.LayerNorm(width), Linear(width, hidden), nn.SiLU(), Linear(hidden, width)
     )

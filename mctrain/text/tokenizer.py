@@ -17,7 +17,7 @@ from mctrain.errors import UserError, require
 from mctrain.text import BLANK
 
 _BLANK_PIECE = "<blk>"
-_WORD_MARK = "▁"
+WORD_MARK = "▁"
 _WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees
 _MAX_CACHED_WORDS = 2**18
 _MAX_TRAINING_WORDS = 1_000_000  # distinct ones: the commonest are used
@@ -69,7 +69,7 @@ class Tokenizer:
             tokenizer = cls(path.read_bytes())
         except (OSError, RuntimeError, IndexError) as error:
             raise UserError(f"{path} is not a readable sentencepiece model: {error}") from error
-        if not tokenizer._processor.encode("a", out_type=str)[0].startswith(_WORD_MARK):
+        if not tokenizer._processor.encode("a", out_type=str)[0].startswith(WORD_MARK):
             raise UserError(f"{path} does not mark where words start. Train with add_dummy_prefix.")
         return tokenizer
 
@@ -92,7 +92,7 @@ class Tokenizer:
 
     @cached_property
     def starts_word(self) -> list[bool]:
-        return [piece.startswith(_WORD_MARK) for piece in self.pieces]
+        return [piece.startswith(WORD_MARK) for piece in self.pieces]
 
     def words(self, ids: Sequence[int]) -> Iterator[tuple[str, slice]]:
         """The words that these ids spell, each with its place among them."""

@@ -11,7 +11,7 @@ from mctrain.mixing.config import BatchConfig, MixConfig, Weight
 from mctrain.mixing.quotas import check_weights
 from mctrain.models.recognizer import AnyEncoderConfig
 from mctrain.training.head_config import HeadConfig
-from mctrain.training.objective import LossConfig
+from mctrain.training.objectives import LossConfig
 from mctrain.training.optimizer import OptimConfig
 from mctrain.training.skips import SkipConfig
 

@@ -20,8 +20,6 @@ from mctrain.training.skips import Skips
 from mctrain.training.tally import Tally
 
 VALID = "valid"
-# `loss` is of a head's first output.
-_LOSSES = ("loss", "simple_loss", "ctc_loss", "mmi_loss", "timing_loss")
 
 
 class Metrics(pl.Callback):
@@ -39,9 +37,7 @@ class Metrics(pl.Callback):
         self.stage = VALID  # under which a validation is logged
         self.every_steps = config.trainer.get("log_every_n_steps") or 1
         self.unscored_words = {corpus.name: corpus.unscored_words for corpus in validation}
-        losses = ["frames", "skipped", *_LOSSES]
-        self.train = Tally(list(config.corpora), [*losses, "seconds", "cuts", "input", "padded"])
-        self.valid = Tally(list(self.unscored_words), [*losses, "errors", "words"])
+        self.train, self.valid = Tally(list(config.corpora)), Tally(list(self.unscored_words))
         self.latest: dict[str, float] = {}
         self.validated_step: int | None = None
         self.quotas = quotas
@@ -105,7 +101,7 @@ class Metrics(pl.Callback):
             self.valid.add(corpus, {"errors": score.errors, "words": score.words})
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        sums = self.valid.collect(trainer.strategy)
+        sums = self.valid.collect(trainer)
         wers = {
             f"{self.stage}/wer/{c}": 100 * s["errors"] / s["words"]
             for c, s in sums.items()
@@ -118,7 +114,7 @@ class Metrics(pl.Callback):
         self.validated_step = trainer.global_step
 
     def _log_training(self, trainer: pl.Trainer) -> None:
-        sums = self.train.collect(trainer.strategy)
+        sums = self.train.collect(trainer)
         totals: Counter[str] = Counter()
         for amounts in sums.values():
             totals.update(amounts)
@@ -159,10 +155,10 @@ def _add_losses(tally: Tally, losses: Sequence[CorpusLosses]) -> None:
 
 
 def _losses(stage: str, sums: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    """A sum of 0 is of a term that the corpus's head lacks, or of a corpus that had no rows."""
+    """`loss` is that of a head's first output."""
     return {
-        f"{stage}/{name}/{corpus}": amounts[name] / (1 if name == "skipped" else amounts["frames"])
+        f"{stage}/{name}/{corpus}": amount / (1 if name == "skipped" else amounts["frames"])
         for corpus, amounts in sums.items()
-        for name in (*_LOSSES, "skipped")
-        if amounts[name]
+        for name, amount in amounts.items()
+        if amount and name.endswith(("loss", "skipped"))
     }

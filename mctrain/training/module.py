@@ -14,7 +14,7 @@ from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.checkpoint import Checkpoint, pack
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
-from mctrain.training.objective import Rows, Term, head_terms, weighted_sum
+from mctrain.training.objectives import Rows, Step, Term, head_terms, weighted_sum
 from mctrain.training.optimizer import build_optimizer
 
 
@@ -110,6 +110,6 @@ class MultiCorpusModule(pl.LightningModule):
             if len(numbers := numbers[feasible[numbers]]):
                 own = rows.select(numbers)
                 head = self.model.head(self.config.head_of(corpus))
-                settings = self.head_configs[head.name]
-                terms = head_terms(head, own, settings, self.config.loss, step, self.keeps_paths)
+                known = Step(step, self.head_configs[head.name], self.config.loss, self.keeps_paths)
+                terms = head_terms(head, own, known)
                 yield CorpusLosses(corpus, numbers, terms, int(own.frame_lengths.sum()))

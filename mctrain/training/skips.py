@@ -14,6 +14,7 @@ from mctrain.data.batch import Batch, Skipped
 from mctrain.data.noise import NOISE
 from mctrain.errors import UserError, require
 from mctrain.terminal import say
+from mctrain.training.tally import from_all_ranks
 
 SKIPPED = "skipped.jsonl"
 _STEPS = ""  # the name of their account, which no corpus has
@@ -85,7 +86,7 @@ class Skips(pl.Callback):
             bool(culprits),
             self._suspects if is_bad else [],
         )
-        skipped, tried, found, suspects = zip(*_from_all_ranks(trainer, own), strict=True)
+        skipped, tried, found, suspects = zip(*from_all_ranks(trainer, own), strict=True)
         self._account_for_cuts(
             trainer, [cut for cuts in skipped for cut in cuts], sum(tried, Counter())
         )
@@ -106,7 +107,7 @@ class Skips(pl.Callback):
         dataloader_idx: int = 0,
     ) -> None:
         self._record(
-            trainer, [cut for cuts in _from_all_ranks(trainer, batch.skipped) for cut in cuts]
+            trainer, [cut for cuts in from_all_ranks(trainer, batch.skipped) for cut in cuts]
         )
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
@@ -177,10 +178,3 @@ class Skips(pl.Callback):
                 file.write(
                     "".join(json.dumps(step | line, ensure_ascii=False) + "\n" for line in lines)
                 )
-
-
-def _from_all_ranks(trainer: pl.Trainer, own: Any) -> list[Any]:
-    gathered = [own] * trainer.world_size
-    if trainer.world_size > 1:
-        torch.distributed.all_gather_object(gathered, own)
-    return gathered

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mctrain
 from benchmarks.harness.meters import in_new_process, peak_megabytes
 from mctrain.training.head_config import HeadConfig, MmiConfig
-from mctrain.training.objective import LossConfig, Rows, head_terms
+from mctrain.training.objectives import LossConfig, Rows, Step, head_terms
 
 ROWS, FRAMES, TOKENS = 200, 75, 7  # 600 s of utterances like AN4's
 
@@ -26,8 +26,14 @@ def loss_megabytes(run: Path) -> float:
     def step(size: int) -> None:
         encoded = torch.randn(size, FRAMES, network.encoder.width, requires_grad=True)
         targets = torch.randint(2, head.tokenizer.size, (size, TOKENS))
-        rows = Rows(encoded, torch.full((size,), FRAMES), targets, torch.full((size,), TOKENS))
-        head_terms(head, rows, settings, LossConfig(), step=0)[0].value.backward()
+        rows = Rows(
+            encoded,
+            torch.full((size,), FRAMES),
+            torch.ones(size, 1),
+            targets,
+            torch.full((size,), TOKENS),
+        )
+        head_terms(head, rows, Step(0, settings, LossConfig()))[0].value.backward()
 
     step(1)  # loads the kernels and builds the graphs
     return peak_megabytes(lambda: step(ROWS), torch.device("cpu"))

@@ -258,3 +258,38 @@ def test_noise_from_any_source_is_added_at_the_ratio_asked_for(tmp_path, form):
     assert [10 * np.log10(r) for r in ratios if r] == pytest.approx(
         [-12] * np.count_nonzero(ratios), abs=0.1
     )
+
+
+def test_the_three_corpus_recipe_trains_on_folders_of_its_layouts(run, tmp_path):
+    libri = ["train-clean-100", "train-clean-360", "train-other-500", "dev-other", "test-other"]
+    for part in libri:
+        write(tmp_path / f"LibriSpeech/{part}/1/2/1-2-0.flac").with_name(
+            "1-2.trans.txt"
+        ).write_text("1-2-0 READ")
+    for part in ("train", "dev", "test"):
+        write(tmp_path / f"TEDLIUM_release-3/legacy/{part}/sph/T.sph", format="NIST")
+        (stm := tmp_path / f"TEDLIUM_release-3/legacy/{part}/stm").mkdir()
+        (stm / "T.stm").write_text("T 1 S 0 1 <o> talk")
+    for path in ("GigaSpeech/audio/a.wav", "musan/noise/n.wav", "musan/music/m.wav"):
+        write(tmp_path / path)
+    segment = {
+        "sid": "s",
+        "begin_time": 0,
+        "end_time": 1,
+        "text_tn": "CAST",
+        "subsets": ["{XL}", "{DEV}", "{TEST}"],
+    }
+    listed = {"audios": [{"aid": "a", "path": "audio/a.wav", "segments": [segment]}]}
+    (tmp_path / "GigaSpeech/GigaSpeech.json").write_text(json.dumps(listed))
+    small = [
+        "encoder=tiny",
+        "trainer={max_steps:1,devices:1}",
+        f"data_root={tmp_path}",
+        f"run_dir={tmp_path}/run",
+    ]
+    run("train", "+recipe=libri_giga_tedlium", *small)
+    assert list(json.loads((tmp_path / "run/results.json").read_text())["corpora"]) == [
+        "libri",
+        "giga",
+        "tedlium",
+    ]

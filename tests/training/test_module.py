@@ -11,7 +11,7 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.muon import MuonAdamW
-from mctrain.training.objective import LossConfig, Term, weighted_sum
+from mctrain.training.objectives import LossConfig, Term, weighted_sum
 from mctrain.training.optimizer import OptimConfig
 from mctrain.training.setup import Setup
 

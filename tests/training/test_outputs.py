@@ -13,7 +13,7 @@ from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.frame_output import FrameOutputSpec
 from mctrain.models.head import Head, HeadSpec
 from mctrain.training.head_config import HeadConfig, MmiConfig
-from mctrain.training.objective import LossConfig, Rows, head_terms
+from mctrain.training.objectives import LossConfig, Rows, Step, head_terms
 from mctrain.training.setup import Setup
 from tests.training.test_run import scalars
 
@@ -42,7 +42,7 @@ def test_no_topology_lets_the_training_loss_below_zero(spec, name):
     head = head_of(spec, ctc=FrameOutputSpec(name))
     for units in [(5, 5, 5), (5, 0, 5), (5, 0, 0, 0, 5)]:
         rows = Rows(*frames(*units), None, torch.tensor([[5, 5]]), torch.tensor([2]))
-        [term] = head_terms(head, rows, HeadConfig(), LossConfig(), 0)
+        [term] = head_terms(head, rows, Step(0, HeadConfig(), LossConfig()))
         assert term.value > -1e-5
     assert term.value < 1e-5
 
@@ -50,7 +50,7 @@ def test_no_topology_lets_the_training_loss_below_zero(spec, name):
 def test_an_impossible_row_is_counted_and_left_out(spec):
     rows = Rows(*frames(5, 5, 5, 5), None, torch.tensor([[5, 5, 5]]), torch.tensor([3]))
     [term] = head_terms(
-        head_of(spec, ctc=FrameOutputSpec("standard")), rows, HeadConfig(), LossConfig(), 0
+        head_of(spec, ctc=FrameOutputSpec("standard")), rows, Step(0, HeadConfig(), LossConfig())
     )
     assert (term.value, term.skipped) == (0, 1)
 
@@ -62,7 +62,7 @@ def test_mmi_starts_as_ctc(spec):
     )
     settings = HeadConfig(mmi=MmiConfig(weight=1, warmup_steps=10))
     for step, same in [(9, True), (10, False)]:
-        ctc, mmi = head_terms(head, rows, settings, LossConfig(), step)
+        ctc, mmi = head_terms(head, rows, Step(step, settings, LossConfig()))
         assert torch.equal(ctc.value, mmi.value) == same
 
 

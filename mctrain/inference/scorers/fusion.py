@@ -10,6 +10,7 @@ from mctrain.inference.scorers import Scorer
 from mctrain.inference.scorers.ngrams import END, START, Ngrams, estimate, read_arpa
 from mctrain.inference.scorers.trie import Trie, padded
 from mctrain.models.head import Head
+from mctrain.text.tokenizer import WORD_MARK
 
 _ORDER = 4  # of a model that is estimated from text
 _MAX_WORD_TOKENS = 50
@@ -24,7 +25,7 @@ def language_model(path: Path, head: Head, weight: float, bonus: float) -> Score
         ngrams = estimate(
             (head.rules(line) for _, line in numbered_lines(path)), head.tokenizer, _ORDER
         )
-    is_of_tokens = any(symbol.startswith("▁") for symbol in ngrams.symbols)
+    is_of_tokens = any(symbol.startswith(WORD_MARK) for symbol in ngrams.symbols)
     try:
         return (TokenModel if is_of_tokens else WordModel)(ngrams, head, weight, bonus)
     except UserError as error:

@@ -1,0 +1,35 @@
+# @package _global_
+# Fresh heads on a frozen wav2vec 2.0 encoder, with the data of libri_giga_mini.
+defaults:
+  - libri_giga_mini
+  - override /encoder: wav2vec2
+  - _self_
+
+name: libri_wav2vec2
+freeze_encoder: true
+corpora:
+  libri: {weight: 0.7}
+  giga: {weight: 0.3}
+head:
+  tokenizer:
+    kind: characters # which this encoder was trained to tell apart
+  transducer:
+    width: 256
+  timing:
+    weight: 1
+batch:
+  max_seconds: 20 # the heads gain more from steps than from audio
+  max_cut_seconds: 20
+augment:
+  speeds: [1.0]
+loss:
+  warmup_steps: 50
+optim:
+  lr: 1e-2
+  warmup_steps: 20
+validation:
+  max_utterances: 10
+trainer:
+  max_time: null
+  max_steps: 400
+  val_check_interval: 200
