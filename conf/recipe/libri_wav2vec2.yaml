@@ -31,5 +31,5 @@ validation:
   max_utterances: 10
 trainer:
   max_time: null
-  max_steps: 400
-  val_check_interval: 200
+  max_steps: 300
+  val_check_interval: 150

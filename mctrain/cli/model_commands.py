@@ -133,10 +133,12 @@ def average(
 ) -> None:
     """Write the mean of several checkpoints."""
     from mctrain.models.averaging import average
-    from mctrain.models.checkpoint import write_checkpoint
+    from mctrain.models.checkpoint import FINAL_MODEL, write_checkpoint
     from mctrain.terminal import say
 
-    if out.exists() and any(path.exists() and out.samefile(path) for path in checkpoints):
+    if out.resolve() in {
+        own.resolve() for path in checkpoints for own in (path, path / FINAL_MODEL)
+    }:
         raise UserError(f"--out {out} is one of the checkpoints. Choose another.")
     write_checkpoint(average(checkpoints), out)
     say(f"Wrote the mean of {len(checkpoints)} checkpoint(s) to {out}")

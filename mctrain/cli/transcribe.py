@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +23,17 @@ def transcribe_paths(
     settings: dict[str, Any],
 ) -> bool:
     """Returns whether all could be read."""
-    paths = [
-        file
-        for path in given
-        for file in (audio_files(path) or [path] if path.is_dir() else [path])
-    ]
+    paths, stems = [], []  # each file, and its place under `out`
+    for path in given:
+        for file in (audio_files(path) if path.is_dir() else []) or [path]:
+            paths.append(file)
+            stems.append(file.relative_to(path) if file != path else Path(file.name or "_"))
     is_single = paths == given[:1]
     if form in ("srt", "vtt") and not (is_single or out):
         raise UserError(f"{form} is for one file. For several, give --out DIR.")
-    names, all_read = DistinctNames(), True
-    for path, found in zip(
-        paths, model.transcribe_all(paths, head, form != "text", **settings), strict=True
-    ):
+    names, all_read = defaultdict[Path, DistinctNames](DistinctNames), True
+    results = model.transcribe_all(paths, head, form != "text", **settings)
+    for path, stem, found in zip(paths, stems, results, strict=True):
         if isinstance(found, UserError):
             print(
                 f"Error: {f'{path} holds no audio files.' if path.is_dir() else found}",
@@ -42,7 +42,9 @@ def transcribe_paths(
             all_read = False
         elif out:
             write_text(
-                out / f"{names(path.stem)}.{'txt' if form == 'text' else form}",
+                out
+                / stem.parent
+                / f"{names[stem.parent](stem.stem)}.{'txt' if form == 'text' else form}",
                 _written(path, found, form),
             )
         else:

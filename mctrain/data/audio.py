@@ -15,7 +15,7 @@ from lhotse.cut.data import DataCut
 from torch import Tensor
 
 from mctrain.data.index import Index
-from mctrain.data.readers.clips import LISTED_AT, base_folders
+from mctrain.data.readers.clips import UNOPENED, base_folders
 from mctrain.data.readers.cuts import has_usable_features
 from mctrain.data.readers.shar import fetch_data
 from mctrain.data.soundfiles import TOLERANCE_SECONDS, AudioFault, read_span
@@ -38,9 +38,9 @@ class Utterance:
         return self.cut.supervisions[0].text or ""
 
     @property
-    def listed_at(self) -> str | None:
-        """Its file and line, if its audio could not be opened when it was indexed."""
-        return (self.cut.supervisions[0].custom or {}).get(LISTED_AT)
+    def unopened(self) -> list[str] | None:
+        """Its file and line, and the fault, if its audio could not be opened to be indexed."""
+        return (self.cut.supervisions[0].custom or {}).get(UNOPENED)
 
     def load(self, frontend: Frontend, speed: float = 1.0, change: Change | None = None) -> Tensor:
         """The encoder's input, never longer than the cut's duration gives.
@@ -85,6 +85,8 @@ class Utterance:
 
     def _read(self, read: Callable[[], np.ndarray], stored: bool) -> np.ndarray:
         try:
+            if self.unopened:
+                raise AudioFault(self.unopened[1])
             fetch_data(self.cut)
             if not np.isfinite(values := read()).all():
                 raise AudioFault("holds NaN or infinite values")
@@ -116,13 +118,13 @@ class Utterance:
 
     def _label(self) -> str:
         return f"cut {self.cut.id} of {self.origin}" + (
-            f" ({self.listed_at})" if self.listed_at else ""
+            f" ({self.unopened[0]})" if self.unopened else ""
         )
 
 
 def find_root(index: Index) -> Path:
     """The folder that a source's paths start from: its own, one above it, or the current one."""
-    cuts = index.cuts(range(min(len(index), _PROBED_CUTS)))
+    cuts = index.cuts(range(0, len(index), -(-len(index) // _PROBED_CUTS)))
     paths = [path for cut in cuts for stored in (False, True) for path in _files(cut, stored)]
     folders = base_folders(Path(index.source.path))
     found = [sum(os.path.exists(folder / path) for path in paths) for folder in folders]

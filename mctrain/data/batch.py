@@ -48,6 +48,7 @@ class Skipped:
     corpus: str
     id: str
     reason: str
+    words: int = 0  # in its text
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class BatchLoader:
                 )
                 utterances.append(u)
             except UserError as error:
-                skipped.append(Skipped(u.origin, u.cut.id, str(error)))
+                skipped.append(Skipped(u.origin, u.cut.id, str(error), len(u.text.split())))
         loudness = list(map(self.frontend.loudness, rows))
         if self.augment and rng and self.frontend.kind == "fbank":
             for features in filter(len, rows):

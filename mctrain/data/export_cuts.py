@@ -9,6 +9,7 @@ from lhotse.cut import MixedCut
 
 from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
+from mctrain.data.readers import shar
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
@@ -20,6 +21,10 @@ def write_cuts(corpus: Corpus, path: Path, origin: str | None, features: bool) -
     """Returns why each cut that is left out was. Features go to a `.lca` file beside `path`."""
     if not path.name.lower().endswith((".jsonl", ".jsonl.gz")):
         raise UserError(f"{path} must end in .jsonl or .jsonl.gz.")
+    if not features and any(shar.recognizes(Path(index.source.path)) for index in corpus.indexes):
+        raise UserError(
+            "a manifest cannot point to audio in Shar's tars. Use it as it is, or give --features."
+        )
     tags = {"origin": origin, "unscored_words": sorted(corpus.unscored_words)}
     archive = path.absolute().with_name(path.name[: path.name.lower().rindex(".jsonl")] + ".lca")
     faults = []
@@ -32,7 +37,7 @@ def write_cuts(corpus: Corpus, path: Path, origin: str | None, features: bool) -
             try:
                 if features:
                     utterance = _with_features(utterance, store, archive)
-                elif utterance.listed_at:
+                elif utterance.unopened:
                     utterance.samples()
             except UserError as error:
                 faults.append(str(error))

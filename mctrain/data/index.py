@@ -16,7 +16,7 @@ import numpy as np
 from lhotse.cut import Cut
 
 from mctrain.data.readers import Reader, reader_for
-from mctrain.data.readers.clips import entries
+from mctrain.data.readers.clips import entries, failed_command, writes_audio
 from mctrain.data.readers.cuts import parse_cut
 from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.source import DataConfig, Source
@@ -29,7 +29,7 @@ from mctrain.text.tokenizer import Tokenizer
 
 T = TypeVar("T")
 
-_VERSION = 4  # raise it when readers, text rules or these files come to give something else
+_VERSION = 5  # raise it when readers, text rules or these files come to give something else
 _CHUNK = 256  # cuts at a time: so few are freed before the garbage collector has to look at them
 _DTYPES = {
     "ends": "<i8",  # where each cut's line ends in cuts.jsonl
@@ -41,6 +41,7 @@ _DTYPES = {
     "repeats": "<i4",
 }
 _MAX_FAULTS = 1000  # after which a source is taken to be something else altogether
+_MAX_MENDINGS = 10
 COPY_BITS = 0xFFFF
 _PERTURBATIONS = re.compile(r"_(?:[stv]p[\d.]+|rvb)")  # speed, tempo, volume, reverberation
 _COMMAND = re.compile(rb'"type"\s*:\s*"command"|"pipe:')
@@ -66,6 +67,7 @@ class Index:
         self.runs_commands: bool = facts["runs_commands"]
         self.dropped: Counter[str] = Counter(facts["dropped"])  # by its reader, for each reason
         self.faults: list[str] = facts["faults"]
+        self._failed_commands: list[str] = facts["failed_commands"]
 
     @classmethod
     def open(cls, source: Source, config: DataConfig, reader: Reader | None = None) -> Self:
@@ -76,7 +78,7 @@ class Index:
         reader = reader_for(source, reader)
         try:
             stamps = sorted(map(_stamp, reader.files(source)))
-            key = (
+            key: object = (
                 _VERSION,
                 reader.LAYOUT,
                 source.part,
@@ -86,6 +88,14 @@ class Index:
             )
             fill = partial(_write_index, source, reader, config.allow_commands)
             index = cls(source, cached_folder(cache / "index", key, fill))
+            for _ in range(_MAX_MENDINGS * config.allow_commands):
+                if not any(map(writes_audio, index._failed_commands)):
+                    break
+                key = (
+                    key,
+                    "mended",
+                )  # as by installing a program, which changes no file of the source
+                index = cls(source, cached_folder(cache / "index", key, fill))
         except OSError as error:
             raise UserError(f"cannot index {source}: {error}") from error
         if index.runs_commands and not config.allow_commands:
@@ -158,6 +168,7 @@ def _write_index(source: Source, reader: Reader, run_commands: bool, folder: Pat
     dropped: Counter[str] = Counter()
 
     faults: list[str] = []
+    failed_commands: list[str] = []
 
     def usable() -> Iterator[Entry]:
         for item in with_progress(found, f"Indexing {source}"):
@@ -179,18 +190,21 @@ def _write_index(source: Source, reader: Reader, run_commands: bool, folder: Pat
             cuts.write(b"\n".join([*lines, b""]))
             texts.write("".join(text.replace("\n", " ") + "\n" for text in transcripts).encode())
             unscored_words.update(*set(unscored))
-            runs_commands = runs_commands or any(map(_runs_command, lines))
+            if runs_commands := runs_commands or any(map(_runs_command, lines)):
+                failed_commands += filter(None, map(failed_command, lines))
         if faults and not cuts.tell():
             raise BadLines(faults)
         if not cuts.tell():
             raise UserError(
-                f"{source} has no cut with a whole supervision. Check its part or origin."
+                f"{source} holds no utterance with a transcript. Is it empty, or its part or "
+                "origin wrong?"
             )
     facts = {
         "unscored_words": sorted(unscored_words),
         "runs_commands": runs_commands,
         "dropped": dropped,
         "faults": faults,
+        "failed_commands": failed_commands[:3],
     }
     (folder / "facts.json").write_text(json.dumps(facts))
 
@@ -204,7 +218,7 @@ def _runs_command(line: bytes) -> bool:
 def _stamp(path: Path) -> tuple[str, int, int, int]:
     try:
         status = path.stat()
-    except OSError:  # what is missing is named when it is read
+    except (OSError, ValueError):  # what is missing is named when it is read
         return str(path), -1, 0, 0
     return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

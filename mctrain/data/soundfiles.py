@@ -1,5 +1,6 @@
 """Reads mono samples from an audio file, by seeking to just the part that is wanted."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,9 @@ import soundfile
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".sph", ".mp3", ".ogg", ".opus")
 TOLERANCE_SECONDS = 0.1  # by which audio may fall short of what its manifest says
+_WAV_CUT_SHORT = re.compile(r"data : (\d+) \(should be (\d+)\)")
+_PLACEHOLDER_BYTES = 0x7FFF0000  # a WAV that was written to a pipe says this or more
+_UNKNOWN_SAMPLES = 2**62
 
 
 class AudioFault(Exception):
@@ -35,6 +39,29 @@ def audio_files(folder: Path) -> list[Path]:
     return sorted(
         path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES and path.is_file()
     )
+
+
+def declared_samples(audio: soundfile.SoundFile, path: Path) -> int:
+    """libsndfile would pass a truncated file off as a shorter one, whose text no longer fits."""
+    if audio.frames > _UNKNOWN_SAMPLES:
+        raise AudioFault("does not say how long it is")
+    if (sizes := _WAV_CUT_SHORT.search(audio.extra_info)) and int(sizes[1]) < _PLACEHOLDER_BYTES:
+        return audio.frames * int(sizes[1]) // max(int(sizes[2]), 1) or audio.samplerate
+    if audio.format == "NIST":
+        with path.open("rb") as file:
+            count = re.search(rb"sample_count -i (\d+)", file.read(1024))
+        return int(count[1]) if count else audio.frames
+    if audio.format == "OGG" and _ends_within_a_page(path):
+        raise AudioFault("is cut short")
+    return audio.frames
+
+
+def _ends_within_a_page(path: Path) -> bool:
+    """An Ogg page has 27 bytes, the last of which counts the sizes of segments that follow."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**16))
+        page = b"OggS\0" + file.read().rpartition(b"OggS\0")[2]
+    return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
 
 
 def read_span(

@@ -38,7 +38,10 @@ def align_corpus(
 ) -> Summary:
     """`drop_worst` is a share of the aligned utterances, or from 1 up a number of them."""
     scores = np.full(len(corpus.rows), np.nan)
-    unaligned = []
+    # The index has only counted those that it left out.
+    unaligned = [
+        {"id": "", "reason": f"{count:,} left out: {why}"} for why, count in corpus.dropped.items()
+    ]
     with ExitStack() as files:
         writers = [files.enter_context(FORMATS[name](folder)) for name in dict.fromkeys(formats)]
         results = with_progress(_aligned(aligner, corpus), "Aligning", len(scores))

@@ -143,7 +143,7 @@ def _consult(beam: _Beam, scorers: Sequence[Scorer]) -> tuple[Tensor, Tensor]:
     added[:, BLANK], reached[:, BLANK] = 0, states
     bonuses = torch.from_numpy(added).to(beam.bonus) + beam.bonus.reshape(-1, 1)
     size = len(beam.key)
-    return bonuses.view(size, -1), torch.from_numpy(reached).to(beam.key).view(
+    return bonuses.reshape(size, -1), torch.from_numpy(reached).to(beam.key).reshape(
         size, -1, len(scorers)
     )
 

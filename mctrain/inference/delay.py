@@ -13,9 +13,9 @@ from mctrain.inference.alignment import Alignment
 from mctrain.inference.encoding import Padded, encode, like_lengths
 from mctrain.inference.greedy import greedy
 from mctrain.inference.scoring import paired_words
+from mctrain.inference.search import Search
 from mctrain.models.conformer_layers import LOOKAHEAD
 from mctrain.models.encoder import Chunking
-from mctrain.models.head import Head
 from mctrain.models.recognizer import Recognizer
 from mctrain.models.transducer import Transducer
 from mctrain.text import BLANK
@@ -25,14 +25,15 @@ _MAX_UTTERANCES, _MAX_SECONDS = 300, 60
 
 @torch.inference_mode()
 def emission_delay(
-    model: Recognizer, head: Head, corpus: Corpus, chunking: Chunking
+    model: Recognizer, search: Search, corpus: Corpus, chunking: Chunking
 ) -> dict[str, float] | None:
     """In ms, over the words that greedy search gets right in a sample of the corpus.
 
     A word's end is the aligner's, from the whole utterance. It is emitted once the chunk that holds
     its last token has been heard, with the lookahead. Time to compute is not counted.
     """
-    if not isinstance(output := head.output(), Transducer):
+    head, output = search.head, search.output
+    if not isinstance(output, Transducer):
         return None
     aligner, ready = Aligner.of(model, head.name), []
     for utterance in corpus.each(corpus.sample(_MAX_UTTERANCES).rows):

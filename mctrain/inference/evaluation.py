@@ -104,6 +104,6 @@ def evaluate(model: Recognizer, corpus: Corpus, search: Search) -> Evaluation:
     factor = (time.perf_counter() - started) / max(float(corpus.seconds[rows].sum()), 1e-9)
     decoded.sort(key=lambda utterance: (utterance.id, utterance.row))
     chunking = search.config.chunking(model.encoder)
-    delay = chunking and emission_delay(model, search.head, corpus, chunking)
+    delay = chunking and emission_delay(model, search, corpus, chunking)
     extras = {"delay_ms": delay} if delay else {}
     return Evaluation(search.head.name, decoded, corpus.unscored_words, factor, extras)

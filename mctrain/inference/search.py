@@ -38,6 +38,8 @@ class SearchConfig:
     def __post_init__(self) -> None:
         require(1 <= self.beam <= _MAX_BEAM, "beam", f"from 1 to {_MAX_BEAM}", self.beam)
         require(1 <= self.n_best <= self.beam, "n_best", "from 1 to the beam", self.n_best)
+        if self.chunk_ms is None and self.left_context_ms != LEFT_CONTEXT_MS:
+            raise UserError("a left context needs a chunk: give --chunk-ms.")
         for name in ("lm_weight", "token_bonus", "boost"):
             require(math.isfinite(getattr(self, name)), name, "finite", getattr(self, name))
 

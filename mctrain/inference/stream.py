@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mctrain.errors import UserError
+from mctrain.errors import UserError, require
 from mctrain.features.stream import FeatureStream
 from mctrain.inference.greedy import greedy
 from mctrain.inference.search import Hypothesis
@@ -23,6 +23,7 @@ class Stream:
     """Greedy search, so a partial result only ever grows."""
 
     def __init__(self, model: Recognizer, head: Head, chunking: Chunking, sample_rate: int) -> None:
+        require(1000 <= sample_rate <= 10**6, "sample_rate", "from 1,000 to 1,000,000", sample_rate)
         encoder, output = model.encoder, head.output()
         if not (isinstance(encoder, Conformer) and isinstance(output, Transducer)):
             raise UserError(f"head {head.name} has no transducer output, which a stream needs.")
@@ -37,7 +38,7 @@ class Stream:
         self._waiting, self._seen = torch.zeros(0, model.frontend.mel_bins), 0
         self._caches, self._contexts = encoder.first_caches(chunking), output.predictor.start(1)
         self._tokens: list[int] = []
-        self._settled_text, self._settled_tokens = "", 0  # up to the last word, which may go on
+        self._known_text, self._known_tokens = "", 0
 
     def push(self, samples: ArrayLike) -> str:
         """Take any number of mono samples, from -1 to 1 or 16-bit. Returns the text so far."""
@@ -83,8 +84,10 @@ class Stream:
         return encoded[:, : int(self._encoder.output_lengths(lengths))]
 
     def _text(self) -> str:
-        words = list(self._tokenizer.words(self._tokens[self._settled_tokens :]))
-        if words:
-            self._settled_text += "".join(f"{word} " for word, _ in words[:-1])
-            self._settled_tokens += words[-1][1].start
-        return self._settled_text + words[-1][0] if words else self._settled_text
+        """Only the new tokens are decoded, after one old one so that a space between them shows."""
+        decode, start = self._tokenizer.decode, max(0, self._known_tokens - 1)
+        old = decode(self._tokens[start : self._known_tokens])
+        self._known_text += decode(self._tokens[start:])[len(old) :]
+        spoken = (n + 1 for n in range(start, len(self._tokens)) if decode(self._tokens[n : n + 1]))
+        self._known_tokens = max(spoken, default=self._known_tokens)
+        return self._known_text

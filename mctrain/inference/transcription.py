@@ -19,7 +19,9 @@ from mctrain.inference.encoding import Encoded, Padded, encode
 from mctrain.inference.pieces import Piece, pieces
 from mctrain.inference.search import Hypothesis, Search
 from mctrain.models.recognizer import Recognizer
+from mctrain.text.tokenizer import Tokenizer
 
+_MAX_WORD_SECONDS = 1.9  # what is longer would not fit in a piece's margins
 _SECONDS_AT_ONCE = 900  # sorted by length together, and searched together
 
 
@@ -39,7 +41,11 @@ class Transcriber:
         for _, numbered in groupby(decoded, key=lambda item: item[0]):
             parts = [part for _, part in numbered]
             is_whole = len(parts) == 1 or isinstance(parts[-1], UserError)
-            yield parts[-1] if is_whole else _joined(cast(list[Hypothesis], parts))
+            yield (
+                parts[-1]
+                if is_whole
+                else _joined(cast(list[Hypothesis], parts), self.search.head.tokenizer)
+            )
 
     def read(self, path: Path) -> Iterator[Tensor]:
         try:
@@ -120,28 +126,38 @@ class Transcriber:
 
     def _own_words(self, piece: Piece, found: Hypothesis, alignment: Alignment) -> Hypothesis:
         """A word in a margin is heard twice. It belongs to the piece that owns its middle."""
-        if piece.is_whole:
-            return replace(found, words=alignment.words)
         shift, words = piece.start / FRAMES_PER_SECOND, []
         tokens: list[int] = []
-        spans = (span for _, span in self.search.head.tokenizer.words(found.tokens))
-        for word, span in zip(alignment.words, spans, strict=True):
+        for word, span in _units(alignment, self.search.head.tokenizer):
             start, end = round(word.start + shift, 4), round(word.end + shift, 4)
-            if (
-                piece.own_start
-                <= FRAMES_PER_SECOND * (start + end) / 2
-                < (piece.own_stop or math.inf)
-            ):
+            middle = FRAMES_PER_SECOND * (start + end) / 2
+            if piece.own_start <= middle < (piece.own_stop or math.inf):
                 words.append(replace(word, start=start, end=end))
                 tokens += found.tokens[span]
-        return Hypothesis(" ".join(word.word for word in words), tuple(tokens), words=tuple(words))
+        if piece.is_whole:
+            return replace(found, words=tuple(words))
+        return Hypothesis("", tuple(tokens), words=tuple(words))
 
 
-def _joined(parts: Sequence[Hypothesis]) -> Hypothesis:
+def _units(alignment: Alignment, tokenizer: Tokenizer) -> Iterator[tuple[Word, slice]]:
+    """Words with their tokens' places. Without spaces in the script, tokens stand in for words."""
+    ids = [token.id for token in alignment.tokens]
+    for word, (_, span) in zip(alignment.words, tokenizer.words(ids), strict=True):
+        if word.end - word.start <= _MAX_WORD_SECONDS or span.stop - span.start <= 2:
+            yield word, span
+            continue
+        first = span.start
+        for token in alignment.tokens[span]:
+            if text := tokenizer.decode([token.id]):
+                own, first = slice(first, token.position + 1), token.position + 1
+                yield Word(text, token.start, token.end, round(math.exp(token.log_prob), 4)), own
+
+
+def _joined(parts: Sequence[Hypothesis], tokenizer: Tokenizer) -> Hypothesis:
     words: list[Word] = []
     for word in chain.from_iterable(part.words for part in parts):
         if words and words[-1].end > word.start:  # two pieces may differ by a frame
             words[-1] = replace(words[-1], end=max(word.start, words[-1].start))
         words.append(word)
     tokens = tuple(chain.from_iterable(part.tokens for part in parts))
-    return Hypothesis(" ".join(word.word for word in words), tokens, words=tuple(words))
+    return Hypothesis(tokenizer.decode(tokens), tokens, words=tuple(words))

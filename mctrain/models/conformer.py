@@ -21,8 +21,8 @@ from mctrain.models.conformer_layers import (
 )
 from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
 
-# In frames. Each training batch draws one of each, and None is the whole utterance.
-_TRAINING_CHUNKS = (4, 8, 16, None)
+# In frames. Each training batch draws one of each, and 0 is the whole utterance.
+_TRAINING_CHUNKS = (4, 8, 16, 0)
 _TRAINING_LEFT_CONTEXTS = (32, 64, 128)
 Memories = Sequence[tuple[Memory, Memory]]  # of each layer's attention and convolution
 
@@ -89,9 +89,6 @@ class Conformer(Encoder):
     def forward(
         self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
     ) -> Tensor:
-        if self.training and self.streams:
-            chunking = _drawn_chunking()
-
         def attends(valid: Tensor, stride: int) -> Tensor:
             if chunking is None:
                 return valid[:, None, None]
@@ -101,6 +98,11 @@ class Conformer(Encoder):
             return valid[:, None, None] & in_reach | (frames[:, None] == frames)
 
         return self._encode(inputs, input_lengths, attends, None)
+
+    def drawn_chunking(self) -> Chunking | None:
+        choices = (_TRAINING_CHUNKS, _TRAINING_LEFT_CONTEXTS) if self.streams else ()
+        drawn = [own[torch.randint(len(own), ())] for own in choices]
+        return Chunking(*drawn) if drawn and drawn[0] else None
 
     def first_caches(self, chunking: Chunking) -> tuple[Tensor, Tensor]:
         """For one stream: attention's (L, left, 1, D), and convolution's (L, kernel - 1, 1, D)."""
@@ -168,10 +170,3 @@ class Conformer(Encoder):
             change = run(self.middle, pairs, view(valid[:, ::2], 2)) - pairs
             x = x + change.index_select(1, frames // 2)
         return run(range(self.middle.stop, len(self.layers)), x, whole)
-
-
-def _drawn_chunking() -> Chunking | None:
-    frames, left = (
-        own[torch.randint(len(own), ())] for own in (_TRAINING_CHUNKS, _TRAINING_LEFT_CONTEXTS)
-    )
-    return Chunking(frames, left) if frames and left else None

@@ -58,13 +58,17 @@ class Encoder(nn.Module, ABC):
     ) -> Tensor:
         """(B, frames, bins) or (B, samples) -> (B, T, D), with anything in the padding."""
 
+    def drawn_chunking(self) -> Chunking | None:
+        """How it is to hear a training batch."""
+        return None
+
     def chunking(self, chunk_ms: int, left_context_ms: int) -> Chunking:
         if not self.streams:
             raise UserError("this model cannot stream. Train one with encoder.streaming=true.")
         pair = round(2000 * self.frame_seconds)
         for name, value in (("the chunk", chunk_ms), ("the left context", left_context_ms)):
-            fits = 0 < value <= _MAX_MS and value % pair == 0
-            require(fits, name, f"a multiple of {pair} ms, at most {_MAX_MS:,}", value)
+            fits = isinstance(value, int) and 0 < value <= _MAX_MS and value % pair == 0
+            require(fits, name, f"a whole multiple of {pair} ms, at most {_MAX_MS:,}", value)
         return Chunking(2 * chunk_ms // pair, 2 * left_context_ms // pair)
 
     def frames_in(self, frontend: "Frontend", seconds: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         if (
-            torch.is_inference_mode_enabled()
+            not torch.compiler.is_compiling()
+            and torch.is_inference_mode_enabled()
             and x.is_cpu
             and x.dtype == torch.float32
             and x.numel() >= _MIN_ROWS * self.in_features

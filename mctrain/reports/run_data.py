@@ -68,6 +68,7 @@ def read_runs(folders: Sequence[Path]) -> list[RunData]:
     if len(runs := list(dict.fromkeys(runs))) > _MAX_RUNS:
         raise UserError(f"a report takes at most {_MAX_RUNS} runs, and there are {len(runs):,}.")
     common = next(p for p in runs[0].parents if all(p in run.parents for run in runs))
+    common = common.parent if runs[0].name.isdigit() and runs[0].parent == common else common
     return [RunData.read(run, str(run.relative_to(common))) for run in runs]
 
 

@@ -53,14 +53,20 @@ def adopt_best(
         trainer.validate(module, datamodule=data, verbose=False)
     last = {name: weights.clone() for name, weights in model.state_dict().items()}
     best = round(metrics.latest["valid/wer"], 2), "the last weights", last
-    if average.weights:
-        model.load_state_dict(last | average.weights)
-        metrics.stage = "average"
-        trainer.validate(module, datamodule=data, verbose=False)
-        if (wer := round(metrics.latest["average/wer"], 2)) < best[0]:
-            best = wer, "the running average", last | average.weights
+    candidates = (
+        [("average", "the running average", last | average.weights)] if average.weights else []
+    )
+    trainer.strategy.barrier()  # until the first rank has ranked the checkpoints
     for wer, step, path in best_checkpoints(Path(module.config.run_dir) / LAST.parent)[:1]:
-        if wer < best[0] and trainer.is_global_zero:
-            best = wer, f"the weights of step {step:,}", read_checkpoint(path)["weights"]
+        if wer < best[0]:  # it is validated again, as the validation set may have changed since
+            candidates.append(
+                ("best", f"the weights of step {step:,}", read_checkpoint(path)["weights"])
+            )
+    for stage, label, weights in candidates:
+        metrics.stage = stage
+        model.load_state_dict(weights)
+        trainer.validate(module, datamodule=data, verbose=False)
+        if (wer := round(metrics.latest[f"{stage}/wer"], 2)) < best[0]:
+            best = wer, label, weights
     model.load_state_dict(best[2])
     return best[:2]

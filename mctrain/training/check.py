@@ -1,6 +1,7 @@
 """Finds every fault in a run's data, in one pass."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from mctrain.features.frontend import Frontend
 from mctrain.terminal import with_progress
 from mctrain.training.config import Config
 from mctrain.training.setup import Setup, missing_paths
-from mctrain.training.trainer import build_trainer
+from mctrain.training.trainer import check_arguments
 
 _ROWS_AT_ONCE = 100
 
@@ -66,7 +67,11 @@ def check(config: Config, workers: int) -> Findings:
     prints = {}
     for (name, role), corpus in sets.items():
         findings.cuts += len(corpus.rows)
-        prints[name, role] = _check_audio(corpus, role, frontend, config, workers, findings)
+        prints[name, role] = _check_audio(corpus, role, frontend, workers, findings)
+        is_bad = prints[name, role][0] == 0
+        if role == "train":
+            drawn = next((p.rows for p in setup.pools if p.name == name), None) if setup else None
+            _check_budget(corpus, is_bad if drawn is None else is_bad[drawn], config, findings)
         _check_listing(corpus, role, config, findings)
     _check_overlap(sets, prints, findings)
     return findings
@@ -104,7 +109,10 @@ def _check_setup(
     """All that a run does before its first step."""
     corpora = {name: c for (name, role), c in sets.items() if role == "train" and name != NOISE}
     try:
-        ranks = build_trainer(config).world_size
+        check_arguments(config.trainer)
+        # This may be a machine without the run's devices.
+        counts = (config.trainer.get(key) for key in ("devices", "num_nodes"))
+        ranks = math.prod(count for count in counts if isinstance(count, int) and count > 0)
         if any(settings.train and name not in corpora for name, settings in config.corpora.items()):
             return None
         setup = Setup.prepare(config, opened=corpora)
@@ -146,7 +154,7 @@ def _check_listing(corpus: Corpus, role: str, config: Config, findings: Findings
 
 
 def _check_audio(
-    corpus: Corpus, role: str, frontend: Frontend, config: Config, workers: int, findings: Findings
+    corpus: Corpus, role: str, frontend: Frontend, workers: int, findings: Findings
 ) -> np.ndarray:
     """Returns (2, rows) fingerprints: of each cut's content, and of its id with its text."""
     parts = np.array_split(corpus.rows, -(-len(corpus.rows) // _ROWS_AT_ONCE))
@@ -164,15 +172,7 @@ def _check_audio(
             if fault:
                 faults += 1
                 findings.faults.append(Finding("bad audio", corpus.name, role, name, fault))
-    if role == "train" and faults > config.skips.max_share * len(prints):
-        share = f"{faults:,} of {len(prints):,} cuts of {corpus.name}"
-        findings.refuse(
-            "too much bad audio",
-            f"{share} are bad, which is over skips.max_share={config.skips.max_share}.",
-            corpus.name,
-            role,
-        )
-    elif role != "train" and faults:
+    if role != "train" and faults:
         try:
             corpus.check_files(frontend)
         except UserError as error:
@@ -183,6 +183,14 @@ def _check_audio(
                 role,
             )
     return np.array(prints, np.uint64).T
+
+
+def _check_budget(corpus: Corpus, is_bad: np.ndarray, config: Config, findings: Findings) -> None:
+    """`is_bad` is of the cuts that training would draw."""
+    if is_bad.sum() > (limit := config.skips.max_share) * len(is_bad):
+        share = f"{is_bad.sum():,} of {len(is_bad):,} cuts of {corpus.name}"
+        message = f"{share} are bad, which is over skips.max_share={limit}."
+        findings.refuse("too much bad audio", message, corpus.name, "train")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from mctrain.data.source import DataConfig, EvaluationSet, Sources, source_list
 from mctrain.errors import UserError, require, suggest
 from mctrain.features.augment import AugmentConfig
 from mctrain.mixing.config import BatchConfig, MixConfig, Weight
-from mctrain.mixing.quotas import check_weights
+from mctrain.mixing.quotas import check_weights, is_trained
 from mctrain.models.recognizer import AnyEncoderConfig
 from mctrain.training.head_config import HeadConfig
 from mctrain.training.objectives import LossConfig
@@ -105,6 +105,10 @@ class Config:
         )
         if self.alignments.every_steps and self.loss.backend != "native":
             raise UserError("alignments.every_steps needs loss.backend=native. Change one of them.")
+        if self.alignments.every_steps and not any(
+            h.transducer.weight for h in self.head_configs().values()
+        ):
+            raise UserError("alignments.every_steps needs a head with a transducer output.")
         check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
         in_use = list(self.head_configs())
         for name in self.heads.keys() - in_use:
@@ -117,6 +121,10 @@ class Config:
 
     def head_configs(self) -> dict[str, HeadConfig]:
         return {name: self.heads.get(name, self.head) for name in map(self.head_of, self.corpora)}
+
+    def taught_heads(self) -> set[str]:
+        corpora = self.corpora.items()
+        return {self.head_of(name) for name, c in corpora if c.train and is_trained(c.weight)}
 
     def validation_sets(self) -> dict[str, EvaluationSet]:
         sets = {}

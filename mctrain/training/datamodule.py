@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import count, islice, starmap
 from typing import Any
 
 import pytorch_lightning as pl
@@ -17,6 +17,7 @@ from mctrain.data.batch import Batch, BatchLoader, Request
 from mctrain.data.corpus import Corpus
 from mctrain.data.noise import Noise
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
+from mctrain.data.source import EvaluationSet
 from mctrain.data.streaming import StreamSampler
 from mctrain.errors import UserError
 from mctrain.text.tokenizer import Tokenizer
@@ -26,6 +27,7 @@ from mctrain.training.setup import Setup
 _GPU_WORKERS = 4
 _STATISTICS_CUTS = 100  # of each corpus
 _MIN_STD = 0.1
+_VALIDATION_SECONDS = 60
 
 
 class MixDataModule(pl.LightningDataModule):
@@ -39,12 +41,16 @@ class MixDataModule(pl.LightningDataModule):
         self.loader = BatchLoader(
             setup.spec.frontend, text, config.augment, Noise.open(config.noise, config.data)
         )
-        self.validation = [
-            Corpus.for_evaluation(name, where, config.data).sample(config.validation.max_utterances)
-            for name, where in config.validation_sets().items()
-        ]
+        self.validation = list(starmap(self._validation_sample, config.validation_sets().items()))
         # The next batch to train on. Workers run ahead, so this counts batches as they are used.
         self._epoch, self._step = 0, 0
+
+    def _validation_sample(self, name: str, where: EvaluationSet) -> Corpus:
+        """A far longer cut than any in training might run out of memory, long after the start."""
+        corpus = Corpus.for_evaluation(name, where, self.config.data)
+        limit = max(self.config.batch.max_cut_seconds, _VALIDATION_SECONDS)
+        rows = corpus.rows[corpus.seconds[corpus.rows] <= limit]
+        return replace(corpus, rows=rows).sample(self.config.validation.max_utterances)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return self._data_loader(_Restartable(self._requests))

@@ -54,6 +54,7 @@ class _Text:
     config: Config
     heads: Sequence[str]
     corpora: Mapping[str, Corpus]
+    rules: TextRules | None = None  # in place of those in the heads' settings
 
     def __iter__(self) -> Iterator[str]:
         return (rules(text) for corpus, rules in self._parts() for text in corpus.texts())
@@ -70,7 +71,7 @@ class _Text:
     def _parts(self) -> list[tuple[Corpus, TextRules]]:
         settings, head_of = self.config.head_configs(), self.config.head_of
         corpora = (c for c in self.corpora.values() if head_of(c.name) in self.heads)
-        return [(corpus, settings[head_of(corpus.name)].text) for corpus in corpora]
+        return [(corpus, self.rules or settings[head_of(corpus.name)].text) for corpus in corpora]
 
 
 def _head_spec(
@@ -81,7 +82,7 @@ def _head_spec(
     spec: HeadSpec | None,
 ) -> HeadSpec:
     head = config.head_configs()[name]
-    if spec and not any(config.head_of(corpus) == name for corpus in corpora):
+    if spec and name not in config.taught_heads():
         return spec
     spec = spec or HeadSpec(name, head.text, _tokenizer(config, name, corpora).model)
     spec, tokenizer = (
@@ -97,7 +98,7 @@ def _head_spec(
         spec = replace(spec, ctc=FrameOutputSpec(_topology("ctc", head.ctc.topology, tokenizer)))
     if head.mmi.weight and not spec.mmi:
         topology = _topology("mmi", head.mmi.topology, tokenizer)
-        bigram = _bigram(_Text(config, [name], corpora), tokenizer, head.mmi.min_count)
+        bigram = _bigram(_Text(config, [name], corpora, spec.text), tokenizer, head.mmi.min_count)
         mmi = FrameOutputSpec(topology, bigram)
         batch_frames = config.batch.max_seconds / encoder.frame_seconds
         _check_fits(mmi.name_or_graph, bigram, head.mmi.max_gigabytes, batch_frames)

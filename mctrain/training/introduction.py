@@ -26,12 +26,13 @@ def resumption(checkpoint: Checkpoint, data: MixDataModule, ranks: int) -> Itera
             f"It was on {saved['ranks']} rank(s), and is now on {ranks}. It goes on from about the "
             "same point of its epoch, and a step still takes batch.max_seconds on each rank"
         )
-    for limit in ("max_steps", "max_epochs", "max_time"):
-        if (before := saved.get("trainer", trainer).get(limit)) != trainer.get(limit):
-            yield (
-                f"trainer.{limit} was {before}, and is now {trainer.get(limit)}. The learning rate "
-                "is from here on that of a run of the new length"
+    for key in {**saved.get("trainer", {}), **trainer}:
+        if (before := saved.get("trainer", trainer).get(key)) != trainer.get(key):
+            is_limit = key in ("max_steps", "max_epochs", "max_time")
+            effect = (
+                ". The learning rate is from here on that of a run of the new length" * is_limit
             )
+            yield f"trainer.{key} was {before}, and is now {trainer.get(key)}{effect}"
     for name, fingerprint in saved.get("cuts", {}).items():
         if fingerprint != data.fingerprints.get(name):
             yield (
@@ -47,9 +48,8 @@ def _corpora(setup: Setup, config: Config) -> Iterator[str]:
             f"{pool.name}: {len(pool.rows):,} cuts, {pool.seconds / 3600:,.2f} hours, {share:.0%} "
             f"of the mix, {setup.unknown_rates[pool.name]:.1%} unknown tokens{filtered}"
         )
-    taught = {config.head_of(corpus.name) for corpus in setup.corpora}
     for name in config.corpora:
-        if config.head_of(name) not in taught and not config.init_from:
+        if config.head_of(name) not in config.taught_heads() and not config.init_from:
             yield f"{name}: nothing trains its head. To borrow one, set corpora.{name}.head."
 
 

@@ -34,6 +34,12 @@ class Metrics(pl.Callback):
         quotas: Quotas,
     ) -> None:
         self.unit, self.schedule, self.skips = config.mix.unit, schedule, skips
+        # A head that nothing has ever trained should have no say in which weights are best.
+        self.judges = [
+            c.name
+            for c in validation
+            if config.init_from or config.head_of(c.name) in config.taught_heads()
+        ]
         self.stage = VALID  # under which a validation is logged
         self.every_steps = config.trainer.get("log_every_n_steps") or 1
         self.unscored_words = {corpus.name: corpus.unscored_words for corpus in validation}
@@ -99,6 +105,8 @@ class Metrics(pl.Callback):
         ):
             score = Score.of(text, found.text, self.unscored_words[corpus])
             self.valid.add(corpus, {"errors": score.errors, "words": score.words})
+        for cut in batch.skipped:  # or a disk's failure could look like progress
+            self.valid.add(cut.corpus, {"errors": cut.words, "words": cut.words})
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         sums = self.valid.collect(trainer)
@@ -107,9 +115,10 @@ class Metrics(pl.Callback):
             for c, s in sums.items()
             if s["words"]
         }
+        judged = [wers[tag] for c in self.judges if (tag := f"{self.stage}/wer/{c}") in wers]
         self._log(
             trainer,
-            _losses(self.stage, sums) | wers | {f"{self.stage}/wer": fmean(wers.values() or [100])},
+            _losses(self.stage, sums) | wers | {f"{self.stage}/wer": fmean(judged or [100])},
         )
         self.validated_step = trainer.global_step
 

@@ -12,6 +12,7 @@ from mctrain.data.batch import Batch
 from mctrain.errors import UserError
 from mctrain.inference.search import Search, SearchConfig
 from mctrain.models.checkpoint import Checkpoint, pack
+from mctrain.models.encoder import Chunking
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
 from mctrain.training.objectives import Rows, Step, Term, head_terms, weighted_sum
@@ -48,7 +49,7 @@ class MultiCorpusModule(pl.LightningModule):
         if self.model.encoder.training == is_frozen:
             self.model.encoder.train(not is_frozen)
         with torch.set_grad_enabled(not is_frozen):
-            rows = self._encode(batch)
+            rows = self._encode(batch, self.model.encoder.drawn_chunking())
         losses = list(self._losses(batch, rows, self.global_step))
         total = weighted_sum(term for part in losses for term in part.terms)
         loss = 0 * self.anchor if total is None else total / self.full_batch_frames
@@ -99,8 +100,8 @@ class MultiCorpusModule(pl.LightningModule):
         loop.automatic_optimization.optim_progress.optimizer.step.total.completed = steps
         loop.batch_progress.total.ready = steps * self.trainer.accumulate_grad_batches
 
-    def _encode(self, batch: Batch) -> Rows:
-        encoded, frame_lengths = self.model(batch.inputs, batch.input_lengths)
+    def _encode(self, batch: Batch, chunking: Chunking | None = None) -> Rows:
+        encoded, frame_lengths = self.model(batch.inputs, batch.input_lengths, chunking)
         return Rows(encoded, frame_lengths, batch.loudness, batch.targets, batch.target_lengths)
 
     def _losses(self, batch: Batch, rows: Rows, step: int) -> Iterator[CorpusLosses]:

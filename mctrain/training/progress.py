@@ -46,7 +46,7 @@ class ProgressDisplay(pl.Callback):
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         stage = self.metrics.stage
-        label = "validation loss" if stage == VALID else f"{stage}'s loss"
+        label = "validation loss" if stage == VALID else f"{stage} weights' loss"
         losses = self._figures(label, f"{stage}/loss/", "{:.3f}")
         self._line(trainer, f"{losses}  {self._figures('WER', f'{stage}/wer/', '{:.1f}%')}")
 

@@ -31,7 +31,7 @@ from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.probe import MemoryProbe
 from mctrain.training.progress import ProgressDisplay
-from mctrain.training.run_folder import check_folder, claim_folder
+from mctrain.training.run_folder import check_folder, claim_folder, saved_at
 from mctrain.training.schedule import Schedule
 from mctrain.training.setup import Setup
 from mctrain.training.skips import Skips
@@ -51,13 +51,14 @@ def train(config: Config) -> Outcome | None:
     trainer = build_trainer(config)
     if trainer.is_global_zero:
         check_folder(config)
+    found = saved_at(folder)
     last = folder / LAST if (folder / LAST).exists() else None
     model, data, lines = _resumed(config, last, trainer) if last else _new(config)
     # Faults in the plan or in a test set should show now, and not after hours.
     lines = [*introduction(model, data.prepared, config, trainer.world_size), *lines]
     final_sets = _final_sets(config, data)
     module = MultiCorpusModule(model, config)
-    with claim_folder(config) if trainer.is_global_zero else nullcontext():
+    with claim_folder(config, found) if trainer.is_global_zero else nullcontext():
         if trainer.is_global_zero:
             say("\n".join([*lines, f"{'Resuming' if last else 'Training'} in {folder}"]))
         wer = _fit(trainer, module, data, last)

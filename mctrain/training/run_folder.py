@@ -58,8 +58,13 @@ def check_folder(config: Config) -> None:
         )
 
 
+def saved_at(folder: Path) -> list[int]:
+    return [path.stat().st_mtime_ns for path in folder.glob(str(LAST))]
+
+
 @contextmanager
-def claim_folder(config: Config) -> Iterator[None]:
+def claim_folder(config: Config, found: list[int]) -> Iterator[None]:
+    """`found` is what `saved_at` gave before this run began to prepare."""
     folder = Path(config.run_dir)
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -67,6 +72,8 @@ def claim_folder(config: Config) -> Iterator[None]:
     except Timeout as error:
         raise UserError(f"another run is using {folder}. Choose another run_dir.") from error
     with lock:
+        if saved_at(folder) != found:
+            raise UserError(f"another run used {folder} while this one was starting. Try again.")
         for leftover in (
             *folder.glob(_PARTIAL),
             *folder.glob(f"checkpoints/{_PARTIAL}"),

@@ -53,7 +53,9 @@ class Setup:
         frontend = base.frontend if base else Frontend(encoder.takes)
         if spec is None:
             own = head_specs(config, corpora, encoder, base.heads if base else [])
-            seconds = base.piece_seconds if base else _piece_seconds(config, corpora)
+            seconds = max(_piece_seconds(config, corpora), base.piece_seconds if base else 0)
+            if base and config.freeze_encoder is True:  # the old heads' results must not change
+                seconds = base.piece_seconds
             spec = ModelSpec(frontend, settings, own, seconds)
         heads = {head.name: head for head in spec.heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))

@@ -14,14 +14,18 @@ def inherit(model: Recognizer, source: Recognizer, config: Config) -> Iterator[s
     if new := [name for name in settings if name not in old]:
         yield f"New heads: {', '.join(new)}"
     for name, head in old.items():
-        if name not in settings:
+        if name not in config.taught_heads():
             drifts = (
                 ""
                 if config.freeze_encoder is True
                 else ", but the encoder that it hears will change"
             )
-            yield f"Head {name} has no corpus here. It stays as it is{drifts}"
+            yield f"Head {name} has no corpus to train on. It stays as it is{drifts}"
             continue
+        if gained := [
+            output for output in model.head(name).outputs if output not in head.outputs()
+        ]:
+            yield f"Head {name} gains new outputs: {', '.join(gained)}"
         for output in head.outputs():
             if not getattr(settings[name], output).weight:
                 yield (

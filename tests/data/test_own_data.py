@@ -52,9 +52,13 @@ def listing(*paths, **options):
 )
 def test_a_segment_of_each_format_is_found_by_seeking(tmp_path, name, rate, options):
     write(tmp_path / name, 12, rate, **options)
-    (tmp_path / "t.csv").write_text(f"audio,text,start,end\n{name},HI,9,10.5\n")
+    (tmp_path / "t.csv").write_text(f"audio,text,Start (s),duration\n{name},HI,9,1.5\n")
     found = read(tmp_path / "t.csv")[0].load(Frontend("waveform")).numpy()
     assert np.corrcoef(found, sweep(12)[144000:168000])[0, 1] > 0.995
+    (tmp_path / name).write_bytes((content := (tmp_path / name).read_bytes())[: len(content) // 2])
+    (tmp_path / "t.csv").write_text(f"{name},HI")
+    with pytest.raises(UserError, match=name):
+        read(tmp_path / "t.csv")[0].samples()
 
 
 def test_a_long_mp3_reads_in_blocks_as_it_does_whole(tmp_path):
@@ -101,9 +105,12 @@ def test_a_table_from_a_script_needs_no_header_or_quoting(tmp_path):
         (b"audio,text\na.wav,one, two\n", "line 2: it has more than 2 cells"),
         (b'audio,text\na.wav,"one\na.wav,two"\n', "a quote is not closed"),
         (b"audio,text\n\na.wav\n", "line 3: expected"),
-        (b"audio,text,start\na.wav,x,soon\n", "line 2: start and end"),
+        (b"audio,text,start,end\na.wav,x,soon,\n", "line 2: start and end"),
         (b"audio,text,start,end\na.wav,x,2,1\n", "line 2: it cannot start"),
         (b"audio,text,sentence\na.wav,x,y\n", "text and sentence"),
+        (b"audio,text,start,end\na.wav,x,nan,\n", "line 2: it cannot start"),
+        (b"audio,text,start\na.wav,x,1\n", "end or duration"),
+        (b"audio,text\na\0.wav,x\n", "line 2: its path holds a NUL"),
         (b"name,words\n", "needs a header"),
         ("audio,text\na.wav,Grüße".encode("cp1252"), "Save it as UTF-8"),
     ],
@@ -169,7 +176,7 @@ def test_common_voice(tmp_path):
 
 def test_ljspeech(tmp_path):
     write(tmp_path / "wavs/LJ1.wav", rate=22050)
-    (tmp_path / "metadata.csv").write_text('LJ1|"In 1850|"In eighteen fifty\n')
+    (tmp_path / "metadata.csv").write_text('LJ1|"In 1850|"In eighteen fifty|\n|||\n')
     assert listing(tmp_path) == [("LJ1", '"In eighteen fifty', 2)]
 
 
@@ -218,7 +225,7 @@ def test_import_writes_cuts_that_lhotse_and_we_read(run, tmp_path, features):
     write(tmp_path / "a.wav", rate=8000)
     soundfile.write(tmp_path / "b.wav", np.stack([sweep(), 0 * sweep()], axis=1), 16000)
     (tmp_path / "t.csv").write_text(
-        "audio,text,start\na.wav,ONE,0.5\nb.wav,TWO,\ngone.wav,THREE,\n"
+        "audio,text,start,end\na.wav,ONE,0.5,2\nb.wav,TWO,\ngone.wav,THREE,\n"
     )
     out = tmp_path / "elsewhere/cuts.jsonl.gz"
     assert (
@@ -293,3 +300,23 @@ def test_the_three_corpus_recipe_trains_on_folders_of_its_layouts(run, tmp_path)
         "giga",
         "tedlium",
     ]
+
+
+def test_a_missing_file_is_never_stood_in_for_by_its_namesake_above(tmp_path):
+    for number in range(3):
+        write(tmp_path / f"wav/{number}.wav" if number < 2 else tmp_path / "other.wav", 1)
+        write(tmp_path / f"test/wav/{number + 1}.wav")
+    (tmp_path / "test/t.csv").write_text("".join(f"wav/{n}.wav,HI\n" for n in range(4)))
+    missing, *others = read(tmp_path / "test/t.csv")
+    assert [utterance.cut.duration for utterance in others] == [2, 2, 2]
+    with pytest.raises(UserError, match="does not exist"):
+        missing.samples()
+
+
+def test_a_pipe_that_failed_says_why_and_works_once_it_is_mended(tmp_path):
+    (tmp_path / "wav.scp").write_text(f"r cat {tmp_path}/later.wav |\n")
+    (tmp_path / "text").write_text("r HI\n")
+    with pytest.raises(UserError, match="status 1: cat"):
+        listing(tmp_path, config=DataConfig(allow_commands=True))
+    write(tmp_path / "later.wav")
+    assert listing(tmp_path, config=DataConfig(allow_commands=True)) == [("r", "HI", 2)]

@@ -10,6 +10,7 @@ from praatio.textgrid import openTextgrid
 
 import mctrain
 from mctrain.errors import UserError
+from mctrain.inference.scoring import Score
 
 
 @pytest.fixture(scope="module")
@@ -169,3 +170,15 @@ def test_an_overlong_file_is_refused_from_its_header(demo, tmp_path):
     soundfile.write(tmp_path / "x.flac", np.zeros(1201 * 1000, np.int16), 1000)
     with pytest.raises(UserError, match="limit is 1,200"):
         mctrain.load(demo).align(tmp_path / "x.flac", "ONE", "a")
+
+
+def test_a_script_without_spaces_is_not_doubled_at_the_seams(demo, cuts, tmp_path):
+    model = mctrain.load(demo)
+    soundfile.write(
+        path := tmp_path / "long.wav", np.concatenate([c.load_audio()[0] for c in cuts]), 16000
+    )
+    expected, tokenizer = model.transcribe(path, "a"), model.network.head("a").tokenizer
+    tokenizer.starts_word = [False] * tokenizer.size
+    found = model.transcribe(path, "a")
+    assert Score.of(expected.text, found.text).wer < 3
+    assert max(word.end - word.start for word in found.words) < 2

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import soundfile
 import soxr
 import torch
@@ -79,7 +80,7 @@ def test_one_bad_file_in_a_folder_does_not_stop_the_others(demo, run, speech, tm
         )
     assert len(lines) == 2
     run("transcribe", demo, tmp_path / "in", "--head=a", "--out", tmp_path / "out", status=2)
-    assert {path.read_text().strip() for path in (tmp_path / "out").iterdir()} == {
+    assert {path.read_text().strip() for path in tmp_path.glob("out/[01]/x.txt")} == {
         line["text"] for line in lines
     }
 
@@ -120,8 +121,18 @@ def test_an_average(demo, untrained, run, tmp_path):
     run("average", first, second, "--out", tmp_path / "mean.ckpt")
     means = {name: (values + weights(second)[name]) / 2 for name, values in weights(first).items()}
     torch.testing.assert_close(weights(tmp_path / "mean.ckpt"), means)
+    assert "one of the" in run("average", demo, first, "--out", demo / "model.ckpt", status=2).err
     lower = untrained("head.text.case=lower")
     assert (
         "different tokenizers"
         in run("average", untrained(), lower, "--out", tmp_path / "x", status=2).err
     )
+
+
+@pytest.mark.parametrize("option", ["--lm={} --lm-weight=8", "--phrases={} --boost=30"])
+def test_a_strong_language_model_or_phrase_changes_the_words(demo, run, speech, tmp_path, option):
+    path = speech["commands"].with_name("commands-train-0000.wav")
+    (tmp_path / "text").write_text("Close music.\n" * 50)
+    assert "CLOSE MUSIC" not in run("transcribe", demo, path, "--head=b").out
+    options = option.format(tmp_path / "text").split()
+    assert "CLOSE MUSIC" in run("transcribe", demo, path, "--head=b", "--beam=32", *options).out

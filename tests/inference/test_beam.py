@@ -83,15 +83,16 @@ def scored(scorer, tokens):
 
 
 @pytest.mark.parametrize("name", ["transducer", "ctc"])
-@pytest.mark.parametrize("with_scorers", [False, True])
+@pytest.mark.parametrize("chosen", [[], [0], [1], [2], [0, 1, 2]])
 def test_a_beam_that_holds_everything_gives_each_transcript_its_exact_score(
-    head, name, with_scorers, tmp_path
+    head, name, chosen, tmp_path
 ):
     (tmp_path / "lm.arpa").write_text(ARPA)
+    (tmp_path / "text").write_text("ab a\nb b a")
+    models = (language_model(tmp_path / file, head, 0.5, 0.2) for file in ("lm.arpa", "text"))
     scorers = [
-        Phrases(["ab"], head, 1),
-        language_model(tmp_path / "lm.arpa", head, 0.5, 0.2),
-    ] * with_scorers
+        scorer for n, scorer in enumerate([Phrases(["ab"], head, 1), *models]) if n in chosen
+    ]
     encoded, lengths, output = torch.randn(3, 4, 6), torch.tensor([2, 4, 0]), head.output(name)
     *beams, empty = beam_search(output, encoded, lengths, 125, 1, scorers)
     assert [tokens for tokens, _ in empty] == [[]]

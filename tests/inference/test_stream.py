@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import soundfile
@@ -76,3 +78,26 @@ def test_mistakes_with_a_stream_are_named(model, untrained):
     assert stream.finish().text == ""
     with pytest.raises(UserError, match="has finished"):
         stream.push([0.0])
+
+
+def test_delay_is_when_a_stream_has_a_word_less_when_the_aligner_ends_it(
+    untrained, run, speech, tmp_path
+):
+    checkpoint = torch.load(untrained("encoder.streaming=true"))
+    checkpoint["weights"]["heads.0.outputs.transducer.joiner.bias"][0] += 7  # so that it says less
+    torch.save(checkpoint, tmp_path / "m.ckpt")
+    model = mctrain.load(tmp_path / "m.ckpt")
+    samples = soundfile.read(path := speech["digits"].with_name("digits-train-0000.wav"))[0]
+    stream, partials = model.stream("digits", 320), {}
+    for start in range(0, len(samples), 160):
+        partials[min(start + 160, len(samples)) / 16000] = stream.push(samples[start : start + 160])
+    text = partials[len(samples) / 16000] = stream.finish().text
+    (tmp_path / "t.csv").write_text(f"{path},{text}")
+    words = model.align(path, text, "digits").words
+    prefixes = (" ".join(text.split()[: n + 1]) for n in range(len(words)))
+    times = [next(time for time, own in partials.items() if own.startswith(p)) for p in prefixes]
+    options = "--head=digits", "--data", tmp_path / "t.csv", "--chunk-ms=320", "--beam=1", "--json"
+    result = json.loads(run("eval", tmp_path / "m.ckpt", *options).out)["corpora"]["t"]
+    assert (result["wer"], result["delay_ms"]["words"]) == (0, len(words))
+    expected = 1000 * np.mean([time - word.end for time, word in zip(times, words, strict=True)])
+    assert result["delay_ms"]["mean"] == pytest.approx(expected, abs=12)

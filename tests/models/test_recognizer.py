@@ -1,6 +1,10 @@
+import json
+from pathlib import Path
+
 import pytest
 import torch
 
+import mctrain
 from mctrain.cli.compose import compose_config
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
@@ -89,3 +93,13 @@ def test_other_files_are_refused_with_the_reason(model, tmp_path):
         path.write_bytes(path.read_bytes()[:size])
         with pytest.raises(UserError, match="cut short"):
             read_checkpoint(path)
+
+
+def test_a_stored_checkpoint_of_format_1_transcribes_and_aligns(speech):
+    model = mctrain.load(Path(__file__).with_name("format1.ckpt"))
+    cut = json.loads(speech["commands"].read_text().splitlines()[0])
+    found = model.transcribe(speech["commands"].with_name(f"{cut['id']}.wav"))
+    [supervision] = cut["supervisions"]
+    assert found.text == supervision["text"]
+    starts = [start for _, start, _ in supervision["alignment"]["word"]]
+    assert [word.start for word in found.words] == pytest.approx(starts, abs=0.06)

@@ -195,7 +195,12 @@ def test_training_exports_its_alignments_and_is_not_changed_by_that(run, tiny, t
 
 @pytest.mark.parametrize(
     ("wers", "choice"),
-    [([9, 5, 7], "last"), ([9, 5, 3], "running average"), ([2, 5, 3], "step 10")],
+    [
+        ([9, 5, 7], "last"),
+        ([9, 5, 3], "running average"),
+        ([2, 5, 3, 2], "step 10"),
+        ([2, 5, 7, 6], "last"),
+    ],
 )
 def test_the_final_model_is_whichever_validates_best(
     run, tiny, tmp_path, monkeypatch, wers, choice
@@ -213,7 +218,22 @@ def test_the_final_model_is_whichever_validates_best(
         "batch.max_seconds=5",
     ]
     assert choice in run("train", *tiny, *overrides, f"run_dir={tmp_path}").err
-    early, last, average = validated
+    early, last, average = validated[:3]
     torch.testing.assert_close(average, {name: (early[name] + 8 * last[name]) / 9 for name in last})
     expected = {"last": last, "running average": average, "step 10": early}[choice]
     torch.testing.assert_close(weights(tmp_path), expected, atol=0, rtol=0)
+
+
+def test_a_run_that_ends_while_another_prepares_is_not_overwritten(
+    run, tiny, tmp_path, monkeypatch
+):
+    command = ["train", *tiny, "trainer.max_steps=1", f"run_dir={tmp_path}"]
+
+    def let_the_other_run(*_):
+        monkeypatch.undo()
+        run(*command)
+        return []
+
+    monkeypatch.setattr("mctrain.training.run.introduction", let_the_other_run)
+    assert "another run used" in run(*command, "seed=5", status=2).err
+    assert "seed: 0" in (tmp_path / "config.yaml").read_text()

@@ -92,3 +92,16 @@ def test_a_pretrained_encoder_gives_each_row_what_its_library_gives_it_alone(
         "takes other input"
         in run("export", tmp_path / "run", "--head=digits", "--out", tmp_path / "x", status=2).err
     )
+
+
+def test_a_head_that_is_listed_but_not_trained_gains_nothing(run, untrained, tiny, tmp_path):
+    source = untrained("head.transducer.weight=0", "head.ctc.weight=1")
+    shares = "corpora.digits.weight=0", "corpora.commands.weight=1"
+    printed = run(
+        "train", *tiny, *shares, f"init_from={source}", "trainer.max_steps=1", f"run_dir={tmp_path}"
+    )
+    assert "Head commands gains new outputs: transducer" in printed.err
+    assert [list(head.outputs) for head in mctrain.load(tmp_path).network.heads] == [
+        ["ctc"],
+        ["transducer", "ctc"],
+    ]

@@ -1,24 +1,29 @@
 """Layouts that list audio files with their texts, and leave the rest to the files' headers."""
 
 import io
+import json
 import os
-import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import soundfile
 
 from mctrain.data.readers.entry import Dropped, Entry, Fault, Manifest, segment_entry
-from mctrain.data.soundfiles import AUDIO_SUFFIXES, TOLERANCE_SECONDS, AudioFault, open_audio
+from mctrain.data.soundfiles import (
+    AUDIO_SUFFIXES,
+    TOLERANCE_SECONDS,
+    AudioFault,
+    declared_samples,
+    open_audio,
+)
 
-LISTED_AT = "listed_at"  # a custom field of a supervision whose audio could not be opened
+UNOPENED = "unopened"  # a custom field of a supervision: where it is listed, and its audio's fault
+_VOTERS = 1000
 _CHARACTERS_PER_SECOND = 12
-_CUT_SHORT = re.compile(r"data : (\d+) \(should be (\d+)\)")
-_PLACEHOLDER_BYTES = 0x7FFF0000  # a WAV that was written to a pipe says this or more
-_UNKNOWN_SAMPLES = 2**62
 
 
 class Command(NamedTuple):
@@ -56,17 +61,20 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
         if not (0 <= clip.start < 1e6 and (clip.end is None or clip.start <= clip.end < 1e6)):
             yield Fault(f"{clip.place}: it cannot start at {clip.start} s and end at {clip.end} s.")
             continue
+        if "\0" in str(clip.audio):
+            yield Fault(f"{clip.place}: its path holds a NUL character. Is the file UTF-8 text?")
+            continue
         supervision: Manifest = {"id": clip.id, "text": clip.text, "speaker": clip.speaker}
         try:
             if isinstance(clip.audio, Command) and not run_commands:
                 raise AudioFault("may not be run")
             recording = describe(clip.audio, clip.recording_id or clip.id)
-        except AudioFault:
+        except AudioFault as fault:
             guess = clip.end or clip.start + max(1, len(clip.text) / _CHARACTERS_PER_SECOND)
             recording = _recording(
                 clip.audio, clip.recording_id or clip.id, 1, 16000, round(16000 * guess)
             )
-            supervision["custom"] = {LISTED_AT: clip.place}
+            supervision["custom"] = {UNOPENED: [clip.place, str(fault)]}
         end, channels = recording["duration"], recording["channel_ids"]
         if clip.end is not None and not end <= clip.end <= end + TOLERANCE_SECONDS:
             end = clip.end
@@ -83,19 +91,19 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
 
 def describe_recording(audio: Path | Command, recording_id: str) -> Manifest:
     if isinstance(audio, Command):
-        written = subprocess.run(audio.text, shell=True, capture_output=True, check=False).stdout
+        done = subprocess.run(audio.text, shell=True, capture_output=True, check=False)
         try:
-            facts = soundfile.info(io.BytesIO(written))
+            facts = soundfile.info(io.BytesIO(done.stdout))
         except soundfile.LibsndfileError as error:
-            raise AudioFault("writes no audio") from error
+            said = done.stderr.decode(errors="replace").strip()[-200:]
+            raise AudioFault(
+                f"comes from a command that wrote no audio, with status {done.returncode}: {said}"
+            ) from error
         return _recording(audio, recording_id, facts.channels, facts.samplerate, facts.frames)
     with open_audio(audio) as file:
-        if (samples := file.frames) > _UNKNOWN_SAMPLES:
-            raise AudioFault("does not say how long it is")
-        # libsndfile would pass a truncated WAV off as a shorter one, whose text no longer fits.
-        if (sizes := _CUT_SHORT.search(file.extra_info)) and int(sizes[1]) < _PLACEHOLDER_BYTES:
-            samples = samples * int(sizes[1]) // max(int(sizes[2]), 1) or file.samplerate
-        return _recording(audio, recording_id, file.channels, file.samplerate, samples)
+        return _recording(
+            audio, recording_id, file.channels, file.samplerate, declared_samples(file, audio)
+        )
 
 
 def _recording(
@@ -110,6 +118,21 @@ def _recording(
         "duration": samples / rate,
         "channel_ids": list(range(channels)),
     }
+
+
+def failed_command(cut: bytes) -> str | None:
+    """The command of an entry that was indexed without its audio."""
+    if f'"{UNOPENED}":['.encode() not in cut:
+        return None
+    [source] = json.loads(cut)["recording"]["sources"]
+    return source["source"] if source["type"] == "command" else None
+
+
+def writes_audio(command: str) -> bool:
+    try:
+        return bool(describe_recording(Command(command), ""))
+    except AudioFault:
+        return False
 
 
 def with_audio(listings: Iterable[Path], items: Iterable[Item]) -> set[Path]:
@@ -128,23 +151,31 @@ def base_folders(listing: Path) -> list[Path]:
     return [*([listing] if listing.is_dir() else []), *listing.parents, Path.cwd()]
 
 
-class Locator:
-    """Finds the files that a listing names. The folder that had the last one is tried first."""
+def located(items: Iterable[Item], listing: Path) -> Iterator[Item]:
+    """Gives all relative paths one base: the nearest folder that holds most of the first few.
 
-    def __init__(self, listing: Path) -> None:
-        self._folders = base_folders(listing)
+    So a missing file is missing, and is never stood in for by one of its name elsewhere.
+    """
+    items = iter(items)
+    first = list(islice(items, _VOTERS))
+    paths = {c.audio for c in first if isinstance(c, Clip) and isinstance(c.audio, Path)}
+    base = max(
+        base_folders(listing),
+        key=lambda folder: sum(os.path.exists(_under(folder, p)) for p in paths),
+    )
+    for item in chain(first, items):
+        if isinstance(item, Clip) and isinstance(item.audio, Path):
+            item = item._replace(audio=_under(base, item.audio))
+        yield item
 
-    def __call__(self, written: str) -> Path:
-        name = os.path.expanduser(written)
-        for spelling in dict.fromkeys([name, name.replace("\\", "/")]):
-            for number, folder in enumerate(self._folders):
-                if os.path.exists(path := folder / spelling):
-                    self._folders.insert(0, self._folders.pop(number))
-                    return path
-        return self._folders[0] / name.replace("\0", "")
+
+def _under(folder: Path, written: Path) -> Path:
+    path = folder / os.path.expanduser(written)
+    is_from_windows = "\\" in str(written) and not os.path.exists(path)
+    return folder / str(written).replace("\\", "/") if is_from_windows else path
 
 
 def id_from_path(written: str, start: float = 0) -> str:
     """Its folders are kept, since speakers' files often have the same names."""
     stem = os.path.splitext(written.replace("\\", "/"))[0].removeprefix("./").lstrip("/")
-    return f"{stem}-{round(1000 * start):08}" if start else stem
+    return f"{stem}-{1000 * start:08.0f}" if start else stem

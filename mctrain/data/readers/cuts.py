@@ -44,6 +44,19 @@ class _Features(msgspec.Struct):
     sampling_rate: int
 
 
+class _Source(msgspec.Struct):
+    type: str
+    channels: list[int]
+
+
+class Recording(msgspec.Struct):
+    id: str
+    sources: list[_Source]
+    sampling_rate: int
+    num_samples: int
+    duration: float
+
+
 class _Cut(msgspec.Struct):
     id: str
     type: str
@@ -51,9 +64,19 @@ class _Cut(msgspec.Struct):
     duration: _Seconds = 0
     channel: int | list[int] = 0
     supervisions: list[_Supervision] = []
-    recording: msgspec.Raw = msgspec.Raw()
+    recording: Recording | None = None
     features: _Features | None = None
     custom: _Custom | None = None
+    tracks: list["_Track"] = []
+
+
+class _Part(msgspec.Struct):
+    supervisions: list[_Supervision] = []
+    custom: _Custom | None = None
+
+
+class _Track(msgspec.Struct):
+    cut: _Part
 
 
 _decode_cut = msgspec.json.Decoder(_Cut).decode
@@ -62,7 +85,7 @@ _decode_cut = msgspec.json.Decoder(_Cut).decode
 def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry | Dropped]:
     """The examples in one line of a cuts manifest. Raises ValueError if it is not a cut."""
     cut = _decode_cut(line)
-    if origin and origin != _origin(cut) and origin not in map(_origin, cut.supervisions):
+    if origin and origin not in _origins(cut, *(track.cut for track in cut.tracks)):
         return
     listed = cut.custom.unscored_words if cut.custom else frozenset()
     if _is_one_example(cut):
@@ -155,7 +178,11 @@ def _fills(supervision: _Supervision, cut: _Cut | Cut) -> bool:
     )
 
 
-def _origin(item: _Cut | _Supervision) -> object:
+def _origins(*cuts: _Cut | _Part) -> list[object]:
+    return [*map(_origin, cuts), *(_origin(own) for cut in cuts for own in cut.supervisions)]
+
+
+def _origin(item: _Cut | _Part | _Supervision) -> object:
     return item.custom and item.custom.origin
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Command, Item, Locator, base_folders, with_audio
+from mctrain.data.readers.clips import Clip, Command, Item, base_folders, located, with_audio
 from mctrain.data.readers.entry import Dropped, Fault, text_lines
 from mctrain.data.source import Source
 
@@ -24,8 +24,12 @@ def files(source: Source) -> set[Path]:
 
 
 def read(source: Source) -> Iterator[Item]:
+    return located(_clips(source), _folder(Path(source.path)))
+
+
+def _clips(source: Source) -> Iterator[Item]:
     folder = _folder(Path(source.path))
-    locate, tables = Locator(folder), []
+    tables = []
     for name in _FILES:
         is_needed = name in _FILES[:2] or (folder / name).exists()
         tables.append((yield from _table(folder / name)) if is_needed else {})
@@ -48,7 +52,7 @@ def read(source: Source) -> Iterator[Item]:
             yield Fault(f"{place}: {recording} is not in wav.scp.")
             continue
         place, written = recordings[recording]
-        audio = _command(written[:-1], folder) if written.endswith("|") else locate(written)
+        audio = _command(written[:-1], folder) if written.endswith("|") else Path(written)
         speaker = speakers[name][1] if name in speakers else None
         yield Clip(place, name, audio, text, speaker, start, end, recording_id=recording)
 

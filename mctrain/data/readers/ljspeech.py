@@ -15,8 +15,8 @@ def recognizes(path: Path) -> bool:
     listing = _listing(path)
     if not (listing.is_file() and (listing.parent / "wavs").is_dir()):
         return False
-    name, bar, _ = next(text_lines(listing), ("", ""))[1].partition("|")
-    return bool(bar) and "." not in name
+    name, *texts = next(text_lines(listing), ("", ""))[1].split("|")
+    return bool(texts) and "." not in name and "text" not in texts  # else it is a table
 
 
 def files(source: Source) -> set[Path]:
@@ -27,11 +27,16 @@ def read(source: Source) -> Iterator[Item]:
     listing = _listing(Path(source.path))
     for place, line in text_lines(listing):
         name, *texts = map(str.strip, line.split("|"))
-        if not name or len(texts) not in (1, 2):
+        if not (name or any(texts)):
+            continue
+        if not name or not texts or any(texts[2:]):
             yield Fault(f"{place}: expected `ID|TEXT|SPELT-OUT TEXT`.")
         else:
             yield Clip(
-                place, name, find_audio(listing.parent / "wavs" / name), texts[-1] or texts[0]
+                place,
+                name,
+                find_audio(listing.parent / "wavs" / name),
+                "".join(texts[1:]) or texts[0],
             )
 
 

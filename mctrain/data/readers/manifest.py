@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from mctrain.data.readers.clips import Item
-from mctrain.data.readers.cuts import cut_entries, supervision_entries
+from mctrain.data.readers.cuts import Recording, cut_entries, supervision_entries
 from mctrain.data.readers.entry import Fault
 from mctrain.data.source import Source
 from mctrain.errors import UserError
@@ -21,13 +21,6 @@ LAYOUT = "a lhotse manifest"
 OPTIONS: tuple[str, ...] = ("part", "origin", "supervisions")
 SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".json.gz")
 _MAX_LINE_BYTES = 2**28
-
-
-class _Recording(msgspec.Struct):
-    id: str
-    sources: list[dict]
-    sampling_rate: int
-    duration: float
 
 
 def recognizes(path: Path) -> bool:
@@ -53,7 +46,7 @@ def read(source: Source) -> Iterator[Item]:
     if not recordings:
         return parsed_lines(path, lambda line, _: cut_entries(line, source.origin), "lhotse")
     with manifest_lines(recordings[0]) as lines:
-        by_id = {msgspec.json.decode(line, type=_Recording).id: line for line in lines}
+        by_id = {msgspec.json.decode(line, type=Recording).id: line for line in lines}
     return parsed_lines(
         path, lambda line, _: supervision_entries(line, by_id, source.origin), "lhotse"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from mctrain.data.readers.clips import Clip, Item, Locator, id_from_path, with_audio
+from mctrain.data.readers.clips import Clip, Item, id_from_path, located, with_audio
 from mctrain.data.readers.manifest import SUFFIXES, manifest_lines, parsed_lines
 from mctrain.data.source import Source
 
@@ -33,13 +33,11 @@ def files(source: Source) -> set[Path]:
 
 
 def read(source: Source) -> Iterator[Item]:
-    locate = Locator(Path(source.path))
-
     def clip(text: bytes, place: str) -> list[Item]:
         line = msgspec.json.decode(text, type=_Line, strict=False)
         start, written = line.offset or 0, line.audio_filepath
         end = start + line.duration if line.duration else None
         name, recording = id_from_path(written, start), id_from_path(written)
-        return [Clip(place, name, locate(written), line.text, None, start, end, None, recording)]
+        return [Clip(place, name, Path(written), line.text, None, start, end, None, recording)]
 
-    return parsed_lines(Path(source.path), clip, "NeMo")
+    return located(parsed_lines(Path(source.path), clip, "NeMo"), Path(source.path))

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mctrain.data.readers.clips import Clip, Item, Locator, id_from_path, with_audio
+from mctrain.data.readers.clips import Clip, Item, id_from_path, located, with_audio
 from mctrain.data.readers.entry import Fault
 from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
@@ -28,8 +28,9 @@ _HEADINGS = {
     "text": ("text transcript transcription sentence",),
     "id": ("id", "uttid utteranceid"),
     "speaker": ("speaker speakerid", "clientid"),
-    "start": ("start starttime",),
-    "end": ("end endtime",),
+    "start": ("start starttime begin offset",),
+    "end": ("end endtime stop",),
+    "duration": ("duration",),
 }
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -43,17 +44,20 @@ def files(source: Source) -> set[Path]:
 
 
 def read(source: Source) -> Iterator[Item]:
+    return located(_clips(source), Path(source.path))
+
+
+def _clips(source: Source) -> Iterator[Item]:
     path = Path(source.path)
-    locate = Locator(path)
     for row in records(path):
         if isinstance(row, Fault):
             yield row
             continue
         place, written = row["place"], row["audio"]
         try:
-            start, end = (
-                float(row[k].replace(",", ".")) if row.get(k) else None for k in ("start", "end")
-            )
+            start, end = _seconds(row, "start"), _seconds(row, "end")
+            if start is not None and end is None and (duration := _seconds(row, "duration")):
+                end = start + duration
         except ValueError:
             yield Fault(f"{place}: start and end must be in seconds.")
             continue
@@ -61,7 +65,7 @@ def read(source: Source) -> Iterator[Item]:
         yield Clip(
             place,
             name,
-            locate(written),
+            Path(written),
             row["text"],
             row.get("speaker"),
             start or 0,
@@ -69,6 +73,10 @@ def read(source: Source) -> Iterator[Item]:
             None,
             recording,
         )
+
+
+def _seconds(row: dict[str, str], key: str) -> float | None:
+    return float(row[key].replace(",", ".")) if row.get(key) else None
 
 
 def records(path: Path) -> Iterator[dict[str, str] | Fault]:
@@ -98,7 +106,7 @@ def _open(path: Path) -> tuple[dict[str, int], int, Rows]:
             head = islice(_rows(text, separator, path), _ROWS_ABOVE_HEADER)
             for skipped, (_, cells) in enumerate(head):
                 if has_header and {"audio", "text"} <= (columns := _columns(cells)).keys():
-                    _refuse_twins(cells, columns, path)
+                    _refuse_doubts(cells, columns, path)
                     return (
                         columns,
                         len(cells),
@@ -142,7 +150,7 @@ def _has_swallowed_rows(cell: str) -> bool:
 
 
 def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
+    return re.sub(r"[\W_]+(?:s|secs?|seconds)\W*$|[\W_]", "", heading.lower())
 
 
 def _columns(cells: list[str]) -> dict[str, int]:
@@ -155,7 +163,9 @@ def _columns(cells: list[str]) -> dict[str, int]:
     return columns
 
 
-def _refuse_twins(cells: list[str], columns: dict[str, int], path: Path) -> None:
+def _refuse_doubts(cells: list[str], columns: dict[str, int], path: Path) -> None:
+    if "start" in columns and not columns.keys() & {"end", "duration"}:
+        raise UserError(f"{path} has a column of starts, and so needs one named end or duration.")
     for key in ("audio", "text"):
         names = next(n.split() for n in _HEADINGS[key] if _plain(cells[columns[key]]) in n.split())
         if len(twins := [cell for cell in cells if _plain(cell) in names]) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 from mctrain.errors import UserError
 from mctrain.inference.scorers.trie import Trie, padded
 from mctrain.models.head import Head
+from mctrain.terminal import say
 
 _MAX_TOKENS = 200  # of a phrase
 
@@ -21,8 +22,13 @@ class Phrases:
 
     def __init__(self, phrases: Iterable[str], head: Head, bonus: float) -> None:
         tokenizer = head.tokenizer
-        rows = [tokenizer.encode(head.rules(phrase)) for phrase in phrases]
-        rows = [row for row in rows if row and tokenizer.unknown not in row]
+        spelt = {phrase: tokenizer.encode(head.rules(phrase)) for phrase in phrases}
+        if strange := [phrase for phrase, row in spelt.items() if tokenizer.unknown in row]:
+            say(
+                f"Head {head.name} cannot spell {len(strange):,} of the phrases, such as "
+                f"{strange[0]}"
+            )
+        rows = [row for row in spelt.values() if row and tokenizer.unknown not in row]
         if not rows or max(map(len, rows)) > _MAX_TOKENS:
             raise UserError(
                 f"boosting needs phrases that head {head.name} can spell, "
