@@ -17,6 +17,8 @@ corpora:
     hold_out: 0.06
     weight: 0.2
     download: https://github.com/Jakobovski/free-spoken-digit-dataset
+encoder:
+  half_rate_layers: 0 # on cuts this short they save no time
 head:
   tokenizer:
     size: 250 # so that most of AN4's words are one token
@@ -36,4 +38,5 @@ optim:
   warmup_steps: 100
   weight_decay: 0.1
 trainer:
-  max_steps: 4000
+  max_steps: 2400
+  val_check_interval: 400

@@ -68,26 +68,10 @@ class Alignment:
         tokens = tuple(map(Token, spelt, ids, range(len(ids)), path.frames.tolist(), *figures))
         words = []
         for text, span in tokenizer.words(ids):
-            own, following = tokens[span], tokens[span.stop : span.stop + 2]
-            confidence = round(math.exp(sum(token.log_prob for token in own)), 4)
-            start, end = own[0].start, own[-1].end
-            # A word mark by itself is not spoken. Its time goes to the words that it touches.
-            if own[0].token == WORD_MARK:
-                touches_last = bool(span.start) and tokens[span.start - 1].end == start
-                start = (
-                    own[1].start
-                    if own[0].end < own[1].start
-                    else _middle(own[0])
-                    if touches_last
-                    else start
-                )
-            if following and following[0].token == WORD_MARK and following[0].start == end:
-                end = (
-                    _middle(following[0])
-                    if following[-1].start == following[0].end
-                    else following[0].end
-                )
-            words.append(Word(text, start, end, confidence))
+            confidence = round(math.exp(sum(token.log_prob for token in tokens[span])), 4)
+            words.append(
+                Word(text, _start(tokens, span.start), _end(tokens, span.stop), confidence)
+            )
         return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
 
     def as_written(self, text: str, rules: TextRules) -> Self:
@@ -110,6 +94,24 @@ class Alignment:
         return vars(self) | {
             name: list(map(vars, getattr(self, name))) for name in ("words", "tokens")
         }
+
+
+def _start(tokens: Sequence[Token], first: int) -> float:
+    """A word mark by itself is not spoken. Its time goes to the words that it touches."""
+    mark = tokens[first]
+    if mark.token != WORD_MARK:
+        return mark.start
+    if mark.end < tokens[first + 1].start:
+        return tokens[first + 1].start
+    return _middle(mark) if first and tokens[first - 1].end == mark.start else mark.start
+
+
+def _end(tokens: Sequence[Token], stop: int) -> float:
+    last, *following = tokens[stop - 1 : stop + 2]
+    if not following or following[0].token != WORD_MARK or following[0].start > last.end:
+        return last.end
+    mark = following[0]
+    return _middle(mark) if following[-1].start == mark.end else mark.end
 
 
 def _middle(token: Token) -> float:

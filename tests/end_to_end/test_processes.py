@@ -43,7 +43,10 @@ def test_the_wheel_holds_the_configs_and_trains_from_any_folder(tiny, tmp_path):
     call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     script = "import mctrain.cli.compose as c, mctrain.cli.main as m; print(c.CONF); m.main()"
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    # Nothing can be cached beside the kernels, as in a read-only install, even by root.
+    (tmp_path / "site/mctrain/kernels/cpu/__pycache__").touch()
+    places = {"PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path / "user")}
+    environment = os.environ | places
     printed = call(
         sys.executable,
         "-c",
@@ -57,6 +60,8 @@ def test_the_wheel_holds_the_configs_and_trains_from_any_folder(tiny, tmp_path):
     assert printed.splitlines()[0] == str(tmp_path / "site/mctrain/conf")
     assert len(list(tmp_path.glob("runs/run/*/model.ckpt"))) == 1
     assert (tmp_path / "site/mctrain/conf/recipe/demo.yaml").exists()
+    assert list(tmp_path.glob("runs/run/*/report.html"))
+    assert list(tmp_path.glob("user/numba/*/transducer._forward_backward*.nbi"))
 
 
 def test_a_shape_on_which_onednn_hangs_in_bfloat16_gets_through():

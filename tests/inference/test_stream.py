@@ -84,7 +84,7 @@ def test_delay_is_when_a_stream_has_a_word_less_when_the_aligner_ends_it(
     untrained, run, speech, tmp_path
 ):
     checkpoint = torch.load(untrained("encoder.streaming=true"))
-    checkpoint["weights"]["heads.0.outputs.transducer.joiner.bias"][0] += 7  # so that it says less
+    checkpoint["weights"]["heads.0.outputs.transducer.joiner.bias"][0] += 12  # so that it says less
     torch.save(checkpoint, tmp_path / "m.ckpt")
     model = mctrain.load(tmp_path / "m.ckpt")
     samples = soundfile.read(path := speech["digits"].with_name("digits-train-0000.wav"))[0]
