@@ -27,7 +27,7 @@ from mctrain.data.export_cuts import write_cuts
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.muon import MuonAdamW
 
-WARM_UP, STEPS, PLAIN_STEPS = 10, 50, 12
+WARM_UP, STEPS, PLAIN_STEPS = 5, 25, 6
 
 
 def ours(overrides: list[str]) -> tuple[float, float]:
@@ -64,11 +64,11 @@ def ours(overrides: list[str]) -> tuple[float, float]:
 def main() -> None:
     corpus, device = librispeech(), default_device()
     with TemporaryDirectory() as folder:
-        overrides = [f"corpora.libri.train={LIBRISPEECH}", f"run_dir={folder}/run", *sys.argv[1:]]
-        rate, overhead = ours(overrides)
+        overrides = [f"corpora.libri.train={LIBRISPEECH}", *sys.argv[1:]]
+        results = [ours([*overrides, f"data.workers={n}", f"run_dir={folder}/{n}"]) for n in (0, 1)]
         config, tokenizer = (
             compose_config(overrides),
-            mctrain.load(f"{folder}/run").network.head(None).tokenizer,
+            mctrain.load(f"{folder}/0").network.head(None).tokenizer,
         )
         write_cuts(corpus, manifest := Path(folder, "cuts.jsonl"), None, features=False)
         steps = plain_steps(manifest, config.encoder, tokenizer, config.batch.max_seconds, device)
@@ -79,8 +79,10 @@ def main() -> None:
         f"Training: {describe(device)}, V={tokenizer.size}, batches of "
         f"{config.batch.max_seconds:.0f} s\n"
     )
-    print("| Audio s a second | Stock parts | Ratio | Data and framework |\n" + "|--:" * 4 + "|")
-    print(f"| {rate:,.0f} | {plain:,.0f} | {rate / plain:.1f} | {overhead:.1%} |")
+    print("| Workers | Audio s a second | Stock parts | Ratio | Data and framework |")
+    print("|--:" * 5 + "|")
+    for workers, (rate, overhead) in enumerate(results):
+        print(f"| {workers} | {rate:,.0f} | {plain:,.0f} | {rate / plain:.1f} | {overhead:.1%} |")
 
 
 if __name__ == "__main__":

@@ -7,3 +7,5 @@ defaults:
 name: an4_fsdd_streaming
 encoder:
   streaming: true
+trainer:
+  max_steps: 2000
