@@ -9,7 +9,7 @@ name: libri_wav2vec2
 freeze_encoder: true
 corpora:
   libri: {weight: 0.7}
-  giga: {weight: 0.3}
+  giga: {weight: 0.3, valid: null, test: null}
 head:
   tokenizer:
     kind: characters # which this encoder was trained to tell apart

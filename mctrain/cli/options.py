@@ -32,8 +32,8 @@ NBest = Annotated[int | None, Option(help="Give this many hypotheses in JSON. At
 Lm = Annotated[
     Path | None, Option(help="An ARPA file, or a text file to train an n-gram model on.")
 ]
-LmWeight = Annotated[float | None, Option(help="Default: 0.3.")]
-TokenBonus = Annotated[float | None, Option(help="For each token, with --lm. Default: 0.5.")]
+LmWeight = Annotated[float | None, Option(help="Default: 0.15.")]
+TokenBonus = Annotated[float | None, Option(help="For each token, with --lm. Default: 1.")]
 Phrases = Annotated[Path | None, Option(help="A file of phrases to boost, one on each line.")]
 Boost = Annotated[float | None, Option(help="For each token of a phrase. Default: 1.5.")]
 ChunkMs = Annotated[int | None, Option(help="Stream, in chunks of this length, such as 320.")]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.features.fbank import fbank
+from mctrain.features.fbank import SILENCE, fbank
 from mctrain.features.loudness import loudness
 
 
@@ -46,6 +46,15 @@ class Frontend:
     def loudness(self, inputs: Tensor) -> Tensor:
         """For each 10 ms of an utterance's input, how far it stands out from the background."""
         return torch.from_numpy(loudness(self.spectrogram(inputs)))
+
+    def silence_at_start(self, inputs: Tensor) -> int:
+        """The frames of 10 ms before the first that is not digital silence, if there is one."""
+        is_sound = (
+            inputs.numpy() != 0
+            if self.kind == "waveform"
+            else (inputs.numpy() > SILENCE + 1e-3).any(axis=1)
+        )
+        return int(is_sound.argmax()) // self.rows_per_frame if len(inputs) else 0
 
     def spectrogram(self, inputs: Tensor) -> np.ndarray:
         """The fbank of an utterance's input, of either kind."""

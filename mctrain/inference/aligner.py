@@ -75,6 +75,7 @@ class Aligner:
                 paths = self._paths([encoded[row] for row in rows], [tokens[row] for row in rows])
                 for row, path in zip(rows, paths, strict=True):
                     if path:
+                        path = path.later(encoded[row].first_frame)
                         found[row] = Alignment.along(
                             path, tokens[row], tokenizer, frame_seconds, seconds[row]
                         )

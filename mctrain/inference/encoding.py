@@ -25,6 +25,7 @@ class Encoded:
 
     frames: Tensor  # (T, D)
     inputs: Tensor
+    first_frame: int = 0  # where they start in the audio
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,22 @@ def encode(
 
 
 def encode_joined(model: Recognizer, inputs: Sequence[Tensor]) -> list[Encoded]:
-    """As `encode`, but a long input is heard in pieces, whose own frames are then joined."""
+    """As `encode`, but a long input is heard in pieces, whose own frames are then joined.
+
+    Digital silence at the start is not heard: it can hold no word, and few models know it.
+    """
+    stride, joined = round(model.encoder.frame_seconds * FRAMES_PER_SECOND), []
+    silent = [model.frontend.silence_at_start(whole) // stride for whole in inputs]
+    rows = stride * model.frontend.rows_per_frame
+    inputs = [whole[frames * rows :] for whole, frames in zip(inputs, silent, strict=True)]
     split = [list(pieces([whole], model.frontend, model.spec.piece_seconds)) for whole in inputs]
     encoded = iter(encode(model, [piece.inputs for own in split for piece in own]))
-    stride, joined = round(model.encoder.frame_seconds * FRAMES_PER_SECOND), []
-    for whole, own in zip(inputs, split, strict=True):
+    for whole, own, first_frame in zip(inputs, split, silent, strict=True):
         parts = []
         for piece in own:
             stop = piece.own_stop and (piece.own_stop - piece.start) // stride
             parts.append(next(encoded).frames[(piece.own_start - piece.start) // stride : stop])
-        joined.append(Encoded(torch.cat(parts), whole))
+        joined.append(Encoded(torch.cat(parts), whole, first_frame))
     return joined
 
 

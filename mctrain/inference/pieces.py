@@ -10,9 +10,12 @@ from torch import Tensor
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
 
-_MARGIN = 96  # frames of 10 ms, heard on each side of a piece
+# In frames of 10 ms.
+_MARGIN = 96  # heard on each side of a cut that is not in a pause
+_PAUSE = 32
+_SHORTEST = 4  # a piece has at least this part of the longest's length
 _GRID = 8  # cuts fall on whole frames of the encoder, at both of its rates
-_PAUSE_SHAPE = np.hanning(41)
+_SHAPE, _QUIET = np.hanning(_PAUSE + 1) / (_PAUSE / 2), 0.1
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,18 @@ def pieces(blocks: Iterable[Tensor], frontend: Frontend, seconds: float) -> Iter
         waiting = torch.cat([waiting, block]) if len(waiting) else block
         while len(waiting) > (size + 2 * _MARGIN if own_start else 2 * size) * rows:
             loudness = frontend.loudness(waiting[: (size + 2 * _MARGIN) * rows]).numpy()
-            places = np.arange(own_start - start + size, own_start - start + size // 2, -1)
-            places = places[places % _GRID == 0]
-            cut = int(places[np.convolve(loudness, _PAUSE_SHAPE, "same")[places].argmin()])
-            yield Piece(waiting[: (cut + _MARGIN) * rows], start, own_start, start + cut)
-            waiting = waiting[(cut - _MARGIN) * rows :]
-            start, own_start = start + cut - _MARGIN, start + cut
+            cut, margin = _first_cut(loudness, own_start - start, size)
+            yield Piece(waiting[: (cut + margin) * rows], start, own_start, start + cut)
+            waiting = waiting[(cut - margin) * rows :]
+            start, own_start = start + cut - margin, start + cut
     yield Piece(waiting, start, own_start, None)
+
+
+def _first_cut(loudness: np.ndarray, first: int, size: int) -> tuple[int, int]:
+    """Where, and with what margin: within the first pause, or else at the quietest moment."""
+    places = np.arange(first + size // _SHORTEST // _GRID * _GRID, first + size, _GRID)
+    levels = np.convolve(loudness, _SHAPE, "same")[places]
+    if len(quiet := np.flatnonzero(levels < _QUIET)):
+        run = np.split(quiet, np.flatnonzero(np.diff(quiet) > 1) + 1)[0]
+        return int(places[run[len(run) // 2]]), 0
+    return int(places[levels.argmin()]), _MARGIN

@@ -28,8 +28,8 @@ class SearchConfig:
     beam: int = 4  # 1 is greedy search
     n_best: int = 1
     lm: str | PathLike[str] | None = None  # an ARPA file, or a text file to train one on
-    lm_weight: float = 0.3
-    token_bonus: float = 0.5  # with a language model, which would otherwise favour silence
+    lm_weight: float = 0.15
+    token_bonus: float = 1.0  # with a language model, which would otherwise favour silence
     phrases: str | PathLike[str] | Sequence[str] | None = None  # a file with one a line, or a list
     boost: float = 1.5  # for each token of a phrase
     chunk_ms: int | None = None  # hear the audio as a stream with this chunk would

@@ -1,6 +1,7 @@
 """The exact best path of each transcript, by the kernels of the losses in the max semiring."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -23,6 +24,9 @@ class TokenPath:
     posteriors: np.ndarray  # the share of the transcript's paths that have it on that frame
     score: float  # of the whole path
     worst_step: float  # the lowest score along it, of a token or of a blank
+
+    def later(self, frames: int) -> Self:
+        return replace(self, frames=self.frames + frames, last_frames=self.last_frames + frames)
 
 
 @torch.no_grad()
