@@ -4,7 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from kaldialign import align, edit_distance
+import numpy as np
+from kaldialign import edit_distance
+
+from mctrain.kernels.cpu.edits import word_pairs
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,20 @@ class Score:
     @classmethod
     def of(cls, reference: str, hypothesis: str, unscored_words: Collection[str] = ()) -> Self:
         expected, found = (scored_words(text, unscored_words) for text in (reference, hypothesis))
-        characters = "".join(expected)
-        character_errors = sum(_edits(characters, "".join(found)))
-        return cls(1, len(expected), *_edits(expected, found), len(characters), character_errors)
+        pairs = paired_words(expected, found)
+        deletions, insertions = len(pairs) - len(found), len(pairs) - len(expected)
+        substitutions = sum(said != heard for said, heard in pairs) - deletions - insertions
+        characters, spelt = "".join(expected), "".join(found)
+        character_errors = edit_distance(characters, spelt)["total"] if characters else len(spelt)
+        return cls(
+            1,
+            len(expected),
+            substitutions,
+            deletions,
+            insertions,
+            len(characters),
+            character_errors,
+        )
 
     def __add__(self, other: Self) -> Self:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -50,12 +64,8 @@ def scored_words(text: str, unscored_words: Collection[str]) -> list[str]:
 
 def paired_words(expected: Sequence[str], found: Sequence[str]) -> list[tuple[str, str]]:
     """The words as they are scored against each other. A missing one is empty."""
-    return align(expected, found, "", sclite_mode=True)
-
-
-def _edits(expected: Sequence[str], found: Sequence[str]) -> tuple[int, int, int]:
-    """Substitutions, deletions and insertions, of the alignment that NIST's sclite chooses."""
-    if not expected:
-        return 0, 0, len(found)
-    counts = edit_distance(expected, found, sclite_mode=True)
-    return counts["sub"], counts["del"], counts["ins"]
+    numbers = {word: number for number, word in enumerate([*expected, *found])}
+    places = word_pairs(
+        *(np.array([numbers[w] for w in own], np.int64) for own in (expected, found))
+    )
+    return [(expected[i] if i >= 0 else "", found[j] if j >= 0 else "") for i, j in places.tolist()]
