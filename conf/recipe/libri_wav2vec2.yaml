@@ -14,7 +14,9 @@ head:
   tokenizer:
     kind: characters # which this encoder was trained to tell apart
   transducer:
-    width: 256
+    weight: 0 # it needs far more steps than one linear layer does
+  ctc:
+    weight: 1
   timing:
     weight: 1
 batch:
@@ -22,14 +24,12 @@ batch:
   max_cut_seconds: 20
 augment:
   speeds: [1.0]
-loss:
-  warmup_steps: 50
 optim:
   lr: 1e-2
   warmup_steps: 20
 validation:
-  max_utterances: 10
+  max_utterances: 5
 trainer:
   max_time: null
-  max_steps: 300
-  val_check_interval: 150
+  max_steps: 200
+  val_check_interval: 200

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from mctrain.errors import UserError, optional_module
 from mctrain.features.frontend import Frontend
 from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
+from mctrain.models.linear import Linear
 
 _FAMILY = ("wav2vec2", "hubert", "wavlm")
 
@@ -75,6 +76,9 @@ class Wav2Vec2(Encoder):
         self.width = network.config.hidden_size
         self.frame_seconds = network.config.inputs_to_logits_ratio / Frontend.sample_rate
         network.feature_extractor.requires_grad_(False)
+        for module in network.modules():
+            if type(module) is torch.nn.Linear:
+                module.__class__ = Linear
 
     def output_lengths(self, input_lengths: Tensor) -> Tensor:
         config = self.network.config

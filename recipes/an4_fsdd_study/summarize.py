@@ -17,7 +17,7 @@ QUESTIONS = {
     "Heads": ["mixed", "shared_head"],
     "Corpora": ["mixed", "an4_alone", "fsdd_alone"],
 }
-CORPORA, HOURS = ("an4", "fsdd"), np.linspace(1.6, 6, 12)
+CORPORA, EPOCHS = ("an4", "fsdd"), np.linspace(1.6, 6, 12)
 
 
 def spread(values: list[float], digits: int) -> str:
@@ -39,10 +39,8 @@ def speed(run: RunData) -> float:
 
 def curve(run: RunData, corpus: str) -> np.ndarray:
     wers, epochs = run.curves[f"valid/wer/{corpus}"], run.curves["train/epoch"]
-    hours = run.settings["mix.epoch_hours"] * np.interp(
-        list(wers), list(epochs), list(epochs.values())
-    )
-    return np.interp(HOURS, hours, list(wers.values()))
+    when = np.interp(list(wers), list(epochs), list(epochs.values()))
+    return np.interp(EPOCHS, when, list(wers.values()))
 
 
 def main() -> None:
@@ -72,13 +70,13 @@ def main() -> None:
                     np.array([curve(run, corpus) for run in sweeps[name]]),
                     f"C{list(names).index(name)}",
                 )
-                axes.plot(HOURS, curves.mean(axis=0), label=name, color=color)
+                axes.plot(EPOCHS, curves.mean(axis=0), label=name, color=color)
                 axes.fill_between(
-                    HOURS, curves.min(axis=0), curves.max(axis=0), color=color, alpha=0.15, lw=0
+                    EPOCHS, curves.min(axis=0), curves.max(axis=0), color=color, alpha=0.15, lw=0
                 )
             axes.set(
                 title=f"{question}: {corpus}",
-                xlabel="hours of audio heard",
+                xlabel="epochs",
                 ylabel="validation WER, %",
             )
             axes.label_outer()

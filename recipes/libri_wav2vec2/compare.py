@@ -60,7 +60,7 @@ def main() -> None:
     clips, truth, ours, theirs = Corpus.open("lj", [Source(str(folder))], DataConfig()), [], [], []
     for utterance in clips.each(clips.rows):
         intervals = (
-            openTextgrid(str(folder / f"TextGrid/{utterance.cut.id}.TextGrid"), False)
+            openTextgrid(str(folder / f"TextGrid/{utterance.cut.id}.TextGrid"), False, "silence")
             .getTier("words")
             .entries
         )
