@@ -83,7 +83,7 @@ def main() -> None:
             "export": ["export", model, "--head", head, "--out", name],
             "report": ["report", model, "--out", f"{name}/report.html"],
         }.items():
-            seconds = min(timed("-m", "mctrain", *arguments) for _ in range(2))
+            seconds = timed("-m", "mctrain", *arguments)
             print(f"| `{label}` | {seconds:.2f} | {seconds / baseline:.2f} |", flush=True)
 
 

@@ -22,11 +22,12 @@ MEL_BINS, VOCABULARY, CONTEXT, REPEATS = 80, 500, 2, 3
 
 
 class Model(nn.Module):
-    """The large encoder with one head, which needs no tokenizer."""
+    """The large encoder at the full rate, as peers have it, with one head and no tokenizer."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.encoder = ConformerConfig(**yaml.safe_load(ENCODER_FILE.read_text())).build(MEL_BINS)
+        sizes = yaml.safe_load(ENCODER_FILE.read_text()) | {"half_rate_layers": 0}
+        self.encoder = ConformerConfig(**sizes).build(MEL_BINS)
         self.projection = nn.Linear(self.encoder.width, HIDDEN)
         self.predictor = Predictor(VOCABULARY, HIDDEN, CONTEXT)
         self.head = Head(VOCABULARY)
