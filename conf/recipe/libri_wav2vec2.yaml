@@ -13,9 +13,8 @@ corpora:
 head:
   tokenizer:
     kind: characters # which this encoder was trained to tell apart
-    word_mark: after # as it was trained
   transducer:
-    weight: 0 # it needs far more steps than one linear layer does
+    weight: 0
   ctc:
     weight: 1
   timing:
@@ -23,12 +22,8 @@ head:
 batch:
   max_seconds: 20 # the heads gain more from steps than from audio
   max_cut_seconds: 20
-# The encoder knows this audio by heart. Other voices give the heads hard frames to learn from.
-noise:
-  source: ${data_root}/LibriSpeech/train-clean-5
-  probability: 0.7
-  min_snr: 3
-  max_snr: 12
+augment:
+  speeds: [1.0]
 optim:
   lr: 1e-2
   warmup_steps: 20
@@ -36,5 +31,5 @@ validation:
   max_utterances: 5
 trainer:
   max_time: null
-  max_steps: 150
-  val_check_interval: 150
+  max_steps: 200
+  val_check_interval: 200

@@ -29,12 +29,9 @@ class TokenizerConfig:
     size: int = 500  # at most this many pieces, unless the alphabet alone is larger
     file: str | None = None  # a sentencepiece model to use, in place of training one
     name: str | None = None  # heads that give the same name share one tokenizer
-    word_mark: Literal["before", "after"] = "before"  # each word. wav2vec 2.0 has it after
 
     def __post_init__(self) -> None:
         require(self.size > 0, "size", "positive", self.size)
-        is_apart = self.word_mark == "before" or self.kind == "characters"
-        require(is_apart, "word_mark", "before, unless kind is characters", self.word_mark)
 
 
 class _WordCache(dict[str, bytes]):
@@ -72,7 +69,7 @@ class Tokenizer:
             tokenizer = cls(path.read_bytes())
         except (OSError, RuntimeError, IndexError) as error:
             raise UserError(f"{path} is not a readable sentencepiece model: {error}") from error
-        if not tokenizer.marks_before:
+        if not tokenizer._processor.encode("a", out_type=str)[0].startswith(WORD_MARK):
             raise UserError(f"{path} does not mark where words start. Train with add_dummy_prefix.")
         return tokenizer
 
@@ -96,11 +93,6 @@ class Tokenizer:
     @cached_property
     def starts_word(self) -> list[bool]:
         return [piece.startswith(WORD_MARK) for piece in self.pieces]
-
-    @cached_property
-    def marks_before(self) -> bool:
-        """Whether a word's mark comes before it, and not after."""
-        return self._processor.encode("a", out_type=str)[0].startswith(WORD_MARK)
 
     def words(self, ids: Sequence[int]) -> Iterator[tuple[str, slice]]:
         """The words that these ids spell, each with its place among them."""
@@ -142,7 +134,6 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
         required_chars="".join(sorted(alphabet)),
         normalization_rule_name="identity",
         split_by_unicode_script=False,  # keeps marks and apostrophes with their letters
-        treat_whitespace_as_suffix=config.word_mark == "after",
         pad_id=BLANK,
         pad_piece=_BLANK_PIECE,
         unk_id=1,

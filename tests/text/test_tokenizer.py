@@ -65,11 +65,3 @@ def test_an_unusable_file_is_named(tmp_path, content):
     path.write_bytes(foreign_model(add_dummy_prefix=False) if content is None else content)
     with pytest.raises(UserError, match=r"bpe\.model"):
         Tokenizer.from_file(path)
-
-
-def test_the_word_mark_can_follow_each_word():
-    tokenizer = train_tokenizer(["AB C"], TokenizerConfig("characters", word_mark="after"))
-    ids = tokenizer.encode("AB C")
-    assert "".join(tokenizer.pieces[token] for token in ids) == "AB▁C▁"
-    assert tokenizer.decode(ids) == "AB C"
-    assert [word for word, _ in tokenizer.words(ids)] == ["AB", "C"]

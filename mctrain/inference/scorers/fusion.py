@@ -65,10 +65,6 @@ class WordModel(TokenModel):
     """
 
     def _prepare(self, numbers: dict[str, int], head: Head) -> None:
-        if not head.tokenizer.marks_before:
-            raise UserError(
-                "is of words, which tokenizer.word_mark=after does not take. Give a text file."
-            )
         spellings = {}
         for word, number in numbers.items():
             tokens = head.tokenizer.encode(text := head.rules(word))

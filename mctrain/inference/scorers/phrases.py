@@ -22,10 +22,6 @@ class Phrases:
 
     def __init__(self, phrases: Iterable[str], head: Head, bonus: float) -> None:
         tokenizer = head.tokenizer
-        if not tokenizer.marks_before:
-            raise UserError(
-                f"head {head.name} has tokenizer.word_mark=after, which takes no phrases."
-            )
         spelt = {phrase: tokenizer.encode(head.rules(phrase)) for phrase in phrases}
         if strange := [phrase for phrase, row in spelt.items() if tokenizer.unknown in row]:
             say(
