@@ -45,7 +45,9 @@ def curve(run: RunData, corpus: str) -> np.ndarray:
 
 def main() -> None:
     names = dict.fromkeys(name for own in QUESTIONS.values() for name in own)
-    sweeps = {name: read_runs([Path(sys.argv[1], name)]) for name in names}
+    folders = (Path(sys.argv[1], name) for name in names)
+    sweeps = {folder.name: read_runs([folder]) for folder in folders if folder.exists()}
+    questions = {title: own for title, own in QUESTIONS.items() if set(own[1:]) & sweeps.keys()}
     print(
         "| Sweep | Padding, % | Audio s a second | AN4 WER, % | FSDD WER, % |\n|---"
         + "|--:" * 4
@@ -62,10 +64,13 @@ def main() -> None:
             f"{' | '.join(wers)} |"
         )
     rcParams["svg.fonttype"] = "none"
-    figure = Figure((10, 5.5), layout="constrained")
-    for row, corpus in zip(figure.subplots(2, 3, sharex=True, sharey="row"), CORPORA, strict=True):
-        for axes, (question, own) in zip(row, QUESTIONS.items(), strict=True):
-            for name in (name for name in own if is_trained(sweeps[name], corpus)):
+    figure = Figure((2 + 2.7 * len(questions), 5.5), layout="constrained")
+    grid = figure.subplots(2, len(questions), sharex=True, sharey="row", squeeze=False)
+    for row, corpus in zip(grid, CORPORA, strict=True):
+        for axes, (question, own) in zip(row, questions.items(), strict=True):
+            for name in (
+                name for name in own if name in sweeps and is_trained(sweeps[name], corpus)
+            ):
                 curves, color = (
                     np.array([curve(run, corpus) for run in sweeps[name]]),
                     f"C{list(names).index(name)}",
