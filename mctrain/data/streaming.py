@@ -27,6 +27,7 @@ from mctrain.mixing.pool import Pool
 _MAX_BUCKETS = 30
 _BATCHES_PER_BUCKET = 4  # an epoch too short for this gets fewer buckets
 _ROWS_PER_SHARD = 1000  # a manifest is read as if it had shards of this size
+_Shard = Callable[[], Iterable[Cut]]
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,16 @@ class _Window:
         return islice(cuts, skipped, skipped + len(self))
 
     def _pass(self, number: int) -> Iterator[Cut]:
-        shards = list(self._shards())
-        random.Random(batch_seed(self.seed, number)).shuffle(shards)
+        rng = np.random.default_rng(batch_seed(self.seed, number))
+        shards = list(self._shards(rng))
+        rng.shuffle(shards)
         for read, root in shards:
             for cut in read():
                 # lhotse passes on cuts alone, so each takes along what makes it an utterance.
                 cut.origin, cut.root = self.corpus.name, root
                 yield cut
 
-    def _shards(self) -> Iterator[tuple[Callable[[], Iterable[Cut]], Path]]:
+    def _shards(self, rng: np.random.Generator) -> Iterator[tuple[_Shard, Path]]:
         first, rows = 0, self.pool.rows
         for index, root in zip(self.corpus.indexes, self.corpus.roots, strict=True):
             own = rows[(first <= rows) & (rows < first + len(index))] - first
@@ -69,6 +71,8 @@ class _Window:
                 for shard in shar.shards(index.source):
                     yield partial(_usable_cuts, shard, usable), root
             else:
+                # A manifest is often sorted, and an epoch may take only a part of it.
+                rng.shuffle(own)
                 for start in range(0, len(own), _ROWS_PER_SHARD):
                     yield partial(index.cuts, own[start : start + _ROWS_PER_SHARD]), root
 

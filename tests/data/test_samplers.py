@@ -124,3 +124,17 @@ def test_limit_train_batches_is_for_each_epoch(tiny):
         (1, 0),
         (1, 1),
     ]
+
+
+@pytest.mark.parametrize("sampler", ["mux", "zip"])
+def test_an_epoch_that_takes_part_of_a_manifest_takes_from_all_over_it(tiny, speech, sampler):
+    weights = ["corpora.digits.weight=1", "corpora.commands.weight=3", "mix.unit=cuts"]
+    data = data_module([*tiny, *weights, "mix.until=commands", f"mix.sampler={sampler}"])
+    order = [cut.id for cut in CutSet.from_file(speech["digits"])]
+    taken = [
+        order.index(name)
+        for batch in data.train_dataloader()
+        for origin, name in zip(batch.origins, batch.ids, strict=True)
+        if origin == "digits"
+    ]
+    assert len(taken) <= 8 < max(taken) - min(taken)
