@@ -21,7 +21,9 @@ from mctrain.data.soundfiles import audio_files
 from mctrain.export.sherpa import export
 from mctrain.inference.aligner import Aligner
 from mctrain.inference.encoding import Padded, encode
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.reading import input_blocks
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.checkpoint import pack, write_checkpoint
 from mctrain.models.recognizer import Recognizer
@@ -69,7 +71,7 @@ def against_the_encoder(model: Recognizer, head: str | None, paths: list[Path]) 
     }
     inputs: list[torch.Tensor] = []
     while paths and sum(map(model.frontend.seconds, inputs)) < SAMPLE_SECONDS:
-        inputs.append(torch.cat(list(searches[1].read(paths.pop()))))
+        inputs.append(torch.cat(list(input_blocks(paths.pop(), model.frontend))))
     tokens = [found.tokens for found in searches[1].inputs([own] for own in inputs)]
     durations, aligner = list(map(model.frontend.seconds, inputs)), Aligner.of(model, head)
     encoded = encode(model, inputs)

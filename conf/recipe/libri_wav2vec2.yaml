@@ -22,14 +22,12 @@ head:
 batch:
   max_seconds: 20 # the heads gain more from steps than from audio
   max_cut_seconds: 20
-augment:
-  speeds: [1.0]
 optim:
-  lr: 1e-2
+  lr: 5e-3
   warmup_steps: 20
 validation:
-  max_utterances: 5
+  max_utterances: 20
 trainer:
   max_time: null
-  max_steps: 200
-  val_check_interval: 200
+  max_steps: 1400
+  val_check_interval: 700

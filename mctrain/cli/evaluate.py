@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from functools import cache
-from typing import Any
 
 from mctrain.cli.sources import named_sources
 from mctrain.data.corpus import Corpus
@@ -10,7 +9,8 @@ from mctrain.data.source import DataConfig, EvaluationSet
 from mctrain.errors import UserError
 from mctrain.inference.evaluation import Evaluation, evaluate
 from mctrain.inference.model import Model
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.statistics import compare
 
 
@@ -33,8 +33,8 @@ def chosen_corpora(
 
 
 class Scorer:
-    def __init__(self, model: Model, settings: dict[str, Any]) -> None:
-        self.model, config = model, SearchConfig(**settings)
+    def __init__(self, model: Model, config: SearchConfig) -> None:
+        self.model = model
         self._search = cache(lambda head: Search(model.network.head(head), config))
 
     def score(

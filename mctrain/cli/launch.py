@@ -75,7 +75,7 @@ def _sweep_job(composed: DictConfig) -> float:
     return _run(config, [*job.overrides.task, *searched])
 
 
-def quiet_libraries() -> None:
+def _quiet_libraries() -> None:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
@@ -83,7 +83,7 @@ def quiet_libraries() -> None:
 
 
 def _run(config: Config, overrides: Sequence[str]) -> float:
-    quiet_libraries()
+    _quiet_libraries()
     torch.set_flush_denormal(True)  # a CPU is many times slower on them
     # Lightning starts the other ranks from the command line, which must lead them to this run.
     with (

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from mctrain.cli import options as shared
 from mctrain.cli.options import (
     AllowCommands,
     AsJson,
@@ -15,15 +14,18 @@ from mctrain.cli.options import (
     Part,
     SourceText,
     load_model,
-    search_settings,
 )
+from mctrain.cli.search_options import search_options
 from mctrain.errors import UserError, require
+from mctrain.inference.search_config import SearchConfig
 
 TextFormat = StrEnum("TextFormat", ["text", "json", "srt", "vtt"])
 AlignmentFormat = StrEnum("AlignmentFormat", ["jsonl", "ctm", "textgrid", "lhotse"])
 
 
+@search_options()
 def evaluate(
+    search: SearchConfig,
     model: ModelPath,
     data: Annotated[str | None, Option(help="A path, or {path: ..., part: ...}.")] = None,
     part: Part = None,
@@ -34,26 +36,15 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, Option(help="Write results and hypotheses to this folder.")] = None,
     as_json: AsJson = False,
-    output: shared.OutputName = None,
-    beam: shared.Beam = None,
-    n_best: shared.NBest = None,
-    lm: shared.Lm = None,
-    lm_weight: shared.LmWeight = None,
-    token_bonus: shared.TokenBonus = None,
-    phrases: shared.Phrases = None,
-    boost: shared.Boost = None,
-    chunk_ms: shared.ChunkMs = None,
-    left_context_ms: shared.LeftContextMs = None,
     allow_commands: AllowCommands = False,
 ) -> None:
     """Score a model on its run's test sets, or on other data."""
-    settings = search_settings(locals())
     from mctrain.cli.evaluate import Scorer, chosen_corpora
     from mctrain.cli.tables import print_scores
     from mctrain.inference.results import results_json, write_results
 
-    scorer = Scorer(load_model(model), settings)
-    rival = Scorer(load_model(against), settings) if against else None
+    scorer = Scorer(load_model(model), search)
+    rival = Scorer(load_model(against), search) if against else None
     head = head or (scorer.model.heads[0] if matrix and data else None)
     chosen = chosen_corpora(scorer.model, data, part, head, allow_commands)
     evaluations = {corpus.name: scorer.score(corpus, own, matrix, rival) for corpus, own in chosen}
@@ -67,7 +58,9 @@ def evaluate(
         raise Exit(1)
 
 
+@search_options()
 def transcribe(
+    search: SearchConfig,
     model: ModelPath,
     audio: Annotated[list[Path], Argument(help="Audio files, or folders of them.")],
     head: HeadName = None,
@@ -75,22 +68,11 @@ def transcribe(
         TextFormat, Option(help="text and json give a line for each file.")
     ] = TextFormat.text,
     out: Annotated[Path | None, Option(help="Write a file for each input to this folder.")] = None,
-    output: shared.OutputName = None,
-    beam: shared.Beam = None,
-    n_best: shared.NBest = None,
-    lm: shared.Lm = None,
-    lm_weight: shared.LmWeight = None,
-    token_bonus: shared.TokenBonus = None,
-    phrases: shared.Phrases = None,
-    boost: shared.Boost = None,
-    chunk_ms: shared.ChunkMs = None,
-    left_context_ms: shared.LeftContextMs = None,
 ) -> None:
     """Print what is said in audio files. The exit status is 2 if any could not be read."""
-    settings = search_settings(locals())
     from mctrain.cli.transcribe import transcribe_paths
 
-    if not transcribe_paths(load_model(model), audio, head, format, out, settings):
+    if not transcribe_paths(load_model(model), audio, head, format, out, search):
         raise Exit(2)
 
 
@@ -136,34 +118,29 @@ def average(
     from mctrain.models.checkpoint import FINAL_MODEL, write_checkpoint
     from mctrain.terminal import say
 
-    if out.resolve() in {
-        own.resolve() for path in checkpoints for own in (path, path / FINAL_MODEL)
-    }:
+    given = {own.resolve() for path in checkpoints for own in (path, path / FINAL_MODEL)}
+    if out.resolve() in given:
         raise UserError(f"--out {out} is one of the checkpoints. Choose another.")
     write_checkpoint(average(checkpoints), out)
     say(f"Wrote the mean of {len(checkpoints)} checkpoint(s) to {out}")
 
 
+@search_options("chunk_ms", "left_context_ms")
 def export(
+    search: SearchConfig,
     model: ModelPath,
     out: Annotated[Path, Option(help="The folder to write to.")],
     head: HeadName = None,
-    chunk_ms: shared.ChunkMs = None,
-    left_context_ms: shared.LeftContextMs = None,
     int8: Annotated[bool, Option("--int8", help="Write quantised files too.")] = False,
 ) -> None:
     """Write a head as ONNX files for sherpa-onnx: offline, or with --chunk-ms streaming."""
-    settings = search_settings(locals())
     from mctrain.export.sherpa import export
     from mctrain.inference.model import Model
-    from mctrain.inference.search import SearchConfig
     from mctrain.terminal import say
 
     network = Model.load(model).network
-    chunking = SearchConfig(**settings).chunking(network.encoder)
+    chunking = search.chunking(network.encoder)
     for name, error in export(network, network.head(head), out, chunking, int8).items():
         say(f"{out / name} agrees with PyTorch to within {error:.1e}")
-    say(
-        f"These and tokens.txt are for sherpa-onnx's {'online' if chunking else 'offline'} "
-        "transducer"
-    )
+    kind = "online" if chunking else "offline"
+    say(f"These and tokens.txt are for sherpa-onnx's {kind} transducer")

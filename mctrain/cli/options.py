@@ -23,31 +23,6 @@ AllowCommands = Annotated[
 ModelPath = Annotated[Path, Argument(help="A checkpoint, or a run folder.")]
 HeadName = Annotated[str | None, Option(help="The head to use, if there are several.")]
 
-# The fields of SearchConfig, which has their defaults.
-OutputName = Annotated[
-    str | None, Option(help="transducer, ctc or mmi. Default: the first it has.")
-]
-Beam = Annotated[int | None, Option(help="1 is greedy search. Default: 4.")]
-NBest = Annotated[int | None, Option(help="Give this many hypotheses in JSON. At most the beam.")]
-Lm = Annotated[
-    Path | None, Option(help="An ARPA file, or a text file to train an n-gram model on.")
-]
-LmWeight = Annotated[float | None, Option(help="Default: 0.15.")]
-TokenBonus = Annotated[float | None, Option(help="For each token, with --lm. Default: 1.")]
-Phrases = Annotated[Path | None, Option(help="A file of phrases to boost, one on each line.")]
-Boost = Annotated[float | None, Option(help="For each token of a phrase. Default: 1.5.")]
-ChunkMs = Annotated[int | None, Option(help="Stream, in chunks of this length, such as 320.")]
-LeftContextMs = Annotated[int | None, Option(help="What a stream remembers. Default: 2560.")]
-
-
-def search_settings(arguments: dict[str, object]) -> dict:
-    """Those of a command's arguments that set the search."""
-    from mctrain.inference.search import SearchConfig
-
-    return {
-        name: value for name in vars(SearchConfig()) if (value := arguments.get(name)) is not None
-    }
-
 
 def load_model(path: Path) -> "Model":
     import torch

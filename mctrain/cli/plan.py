@@ -7,13 +7,13 @@ from pathlib import Path
 from mctrain.cli.tables import print_plan
 from mctrain.data.samplers import PlanSampler
 from mctrain.errors import UserError
-from mctrain.files import atomic_writer
+from mctrain.files import line_writer
 from mctrain.mixing.planner import Plan
 from mctrain.mixing.summary import summarize
 from mctrain.terminal import with_progress
 from mctrain.training.config import Config
 from mctrain.training.setup import Setup
-from mctrain.training.trainer import check_arguments
+from mctrain.training.trainer_arguments import check_arguments
 
 
 def show_plan(config: Config, epoch: int, ranks: int, batches: Path | None, as_json: bool) -> None:
@@ -39,7 +39,7 @@ def show_plan(config: Config, epoch: int, ranks: int, batches: Path | None, as_j
 
 def _write_batches(setup: Setup, plan: Plan, path: Path) -> None:
     samplers = [PlanSampler(setup.corpora, setup.planner, r, plan.ranks) for r in range(plan.ranks)]
-    with atomic_writer(path) as file:
+    with line_writer(path) as write:
         for step in with_progress(range(plan.steps), "Listing batches"):
             for sampler in samplers:
                 request = sampler.request(plan, step)
@@ -50,4 +50,4 @@ def _write_batches(setup: Setup, plan: Plan, path: Path) -> None:
                     "speeds": request.speeds,
                     "padded_frames": plan.padded_frames(step, sampler.rank),
                 }
-                file.write(json.dumps(line, ensure_ascii=False).encode() + b"\n")
+                write(json.dumps(line, ensure_ascii=False))

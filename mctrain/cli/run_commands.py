@@ -46,21 +46,15 @@ def check(
 ) -> None:
     """List every fault in a run's data. The exit status is 1 if training would fail."""
     from mctrain.cli.compose import compose_config
-    from mctrain.cli.launch import quiet_libraries
     from mctrain.cli.tables import print_findings
     from mctrain.training.check import check
 
-    quiet_libraries()
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    findings = check(
-        compose_config(overrides or [], config_dir), cores if workers is None else workers
-    )
+    config = compose_config(overrides or [], config_dir)
+    findings = check(config, cores if workers is None else workers)
     if as_json:
-        print(
-            json.dumps(
-                {"trains": findings.trains, **asdict(findings)}, indent=2, ensure_ascii=False
-            )
-        )
+        report = {"trains": findings.trains, **asdict(findings)}
+        print(json.dumps(report, indent=2, ensure_ascii=False))
     else:
         print_findings(findings)
     if not findings.trains:

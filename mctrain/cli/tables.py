@@ -21,29 +21,12 @@ if TYPE_CHECKING:  # a command should not wait for the imports of the others
 def print_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
     if not evaluations:
         return
-    rows = [
-        [
-            name,
-            e.head,
-            f"{s.wer:.2f}%",
-            "{:.1f}-{:.1f}".format(*e.interval),
-            f"{s.cer:.2f}%",
-            s.substitutions,
-            s.deletions,
-            s.insertions,
-            s.words,
-            f"{e.real_time_factor:.4f}",
-        ]
-        for name, e in evaluations.items()
-        for s in [e.score]
-    ]
-    _print_table(["corpus", "head", "WER", "95%", "CER", "sub", "del", "ins", "words", "RTF"], rows)
+    header = ["corpus", "head", "WER", "95%", "CER", "sub", "del", "ins", "words", "RTF"]
+    _print_table(header, ([name, *_score_cells(own)] for name, own in evaluations.items()))
     extras = {name: evaluation.extras for name, evaluation in evaluations.items()}
     if matrix := {name: own["heads"] for name, own in extras.items() if "heads" in own}:
-        header = ["WER with head", *next(iter(matrix.values()))]
-        _print_table(
-            header, ([c, *(f"{s['wer']:.2f}%" for s in row.values())] for c, row in matrix.items())
-        )
+        rows = ([c, *(f"{s['wer']:.2f}%" for s in row.values())] for c, row in matrix.items())
+        _print_table(["WER with head", *next(iter(matrix.values()))], rows)
     for name, own in extras.items():
         if delay := own.get("delay_ms"):
             print(
@@ -56,6 +39,13 @@ def print_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
                 f"{name}: {other['difference']:+.2f} points against the other's "
                 f"{other['wer']:.2f}% (95%: {low:+.2f} to {high:+.2f}), p = {other['p_value']:.4f}"
             )
+
+
+def _score_cells(evaluation: "Evaluation") -> list[object]:
+    score, (low, high) = evaluation.score, evaluation.interval
+    rates = f"{score.wer:.2f}%", f"{low:.1f}-{high:.1f}", f"{score.cer:.2f}%"
+    counts = score.substitutions, score.deletions, score.insertions, score.words
+    return [evaluation.head, *rates, *counts, f"{evaluation.real_time_factor:.4f}"]
 
 
 def print_findings(findings: "Findings") -> None:

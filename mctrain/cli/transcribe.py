@@ -1,8 +1,8 @@
 """What `mctrain transcribe` reads and writes."""
 
 import json
-import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ from mctrain.errors import UserError
 from mctrain.files import DistinctNames, write_text
 from mctrain.inference.model import Model
 from mctrain.inference.search import Hypothesis
+from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.subtitles import subtitles
+from mctrain.terminal import say, with_progress
 
 
 def transcribe_paths(
@@ -20,41 +22,37 @@ def transcribe_paths(
     head: str | None,
     form: str,
     out: Path | None,
-    settings: dict[str, Any],
+    search: SearchConfig,
 ) -> bool:
     """Returns whether all could be read."""
-    paths, stems = [], []  # each file, and its place under `out`
-    for path in given:
-        for file in (audio_files(path) if path.is_dir() else []) or [path]:
-            paths.append(file)
-            stems.append(file.relative_to(path) if file != path else Path(file.name or "_"))
-    is_single = paths == given[:1]
+    paths, places = zip(*_files(given), strict=True)
+    is_single = list(paths) == given[:1]
     if form in ("srt", "vtt") and not (is_single or out):
         raise UserError(f"{form} is for one file. For several, give --out DIR.")
     names, all_read = defaultdict[Path, DistinctNames](DistinctNames), True
-    results = model.transcribe_all(paths, head, form != "text", **settings)
-    for path, stem, found in zip(paths, stems, results, strict=True):
+    results = model.transcribe_all(paths, head, times=form != "text", **vars(search))
+    if out:
+        results = iter(with_progress(results, "Transcribing", len(paths)))
+    for path, place, found in zip(paths, places, results, strict=True):
         if isinstance(found, UserError):
-            print(
-                f"Error: {f'{path} holds no audio files.' if path.is_dir() else found}",
-                file=sys.stderr,
-            )
+            say(f"Error: {path} holds no audio files." if path.is_dir() else f"Error: {found}")
             all_read = False
         elif out:
-            write_text(
-                out
-                / stem.parent
-                / f"{names[stem.parent](stem.stem)}.{'txt' if form == 'text' else form}",
-                _written(path, found, form),
-            )
+            name = f"{names[place.parent](place.stem)}.{'txt' if form == 'text' else form}"
+            write_text(out / place.parent / name, _written(path, found, form))
         else:
-            print(
-                "" if is_single or form != "text" else f"{path}\t",
-                _written(path, found, form),
-                sep="",
-                end="",
-            )
+            label = f"{path}\t" if form == "text" and not is_single else ""
+            print(label + _written(path, found, form), end="")
     return all_read
+
+
+def _files(given: list[Path]) -> Iterator[tuple[Path, Path]]:
+    """Each file, and its place under `--out`. A folder that has none stands for itself."""
+    for path in given:
+        if path.is_dir() and (files := audio_files(path)):
+            yield from ((file, file.relative_to(path)) for file in files)
+        else:
+            yield path, Path(path.name or "_")
 
 
 def _written(path: Path, found: Hypothesis, form: str) -> str:

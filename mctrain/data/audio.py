@@ -22,6 +22,7 @@ from mctrain.data.soundfiles import TOLERANCE_SECONDS, AudioFault, read_span
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
 
+# For the cuts that lhotse loads. Its setter would log a warning, and not reach spawned workers.
 os.environ.setdefault("LHOTSE_AUDIO_DURATION_MISMATCH_TOLERANCE", str(TOLERANCE_SECONDS))
 _PROBED_CUTS = 20
 Change = Callable[[np.ndarray, int], np.ndarray]  # of samples at a rate
@@ -117,9 +118,8 @@ class Utterance:
         return features.astype(np.float32)
 
     def _label(self) -> str:
-        return f"cut {self.cut.id} of {self.origin}" + (
-            f" ({self.unopened[0]})" if self.unopened else ""
-        )
+        label = f"cut {self.cut.id} of {self.origin}"
+        return f"{label} ({self.unopened[0]})" if self.unopened else label
 
 
 def find_root(index: Index) -> Path:

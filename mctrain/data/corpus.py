@@ -70,7 +70,7 @@ class Corpus:
     def has_features(self) -> np.ndarray:
         return _joined([index.has_features for index in self.indexes])
 
-    @property
+    @cached_property
     def id_hashes(self) -> np.ndarray:
         return _joined([index.id_hashes for index in self.indexes])
 

@@ -78,23 +78,15 @@ class Index:
         reader = reader_for(source, reader)
         try:
             stamps = sorted(map(_stamp, reader.files(source)))
-            key: object = (
-                _VERSION,
-                reader.LAYOUT,
-                source.part,
-                source.origin,
-                config.allow_commands,
-                stamps,
-            )
+            settings = source.part, source.origin, config.allow_commands
+            key: object = _VERSION, reader.LAYOUT, *settings, stamps
             fill = partial(_write_index, source, reader, config.allow_commands)
             index = cls(source, cached_folder(cache / "index", key, fill))
+            # A command may have been mended by installing a program, which changes no stamp.
             for _ in range(_MAX_MENDINGS * config.allow_commands):
                 if not any(map(writes_audio, index._failed_commands)):
                     break
-                key = (
-                    key,
-                    "mended",
-                )  # as by installing a program, which changes no file of the source
+                key = key, "mended"
                 index = cls(source, cached_folder(cache / "index", key, fill))
         except OSError as error:
             raise UserError(f"cannot index {source}: {error}") from error
@@ -145,12 +137,8 @@ class BadLines(UserError):
     """`index` holds the source's other lines, if it has any."""
 
     def __init__(self, faults: list[str], index: Index | None = None) -> None:
-        more = (
-            f"\nThere are {len(faults) - 1:,} more, which `mctrain check` lists."
-            if faults[1:]
-            else ""
-        )
-        super().__init__(faults[0] + more)
+        more = f"\nThere are {len(faults) - 1:,} more, which `mctrain check` lists."
+        super().__init__(faults[0] + more if faults[1:] else faults[0])
         self.faults, self.index = faults, index
 
 
@@ -166,7 +154,6 @@ def _write_index(source: Source, reader: Reader, run_commands: bool, folder: Pat
     unscored_words: set[str] = set()
     runs_commands = False
     dropped: Counter[str] = Counter()
-
     faults: list[str] = []
     failed_commands: list[str] = []
 

@@ -44,25 +44,21 @@ def export(
             if chunking
             else parts.offline_encoder(model, output)
         )
-        for part in (first, parts.decoder(output), parts.joiner(output)):
+        networks = first, parts.decoder(output), parts.joiner(output)
+        for part in networks:
             for path in _write(part, Path(scratch), int8):
                 errors[path.name] = error = _largest_error(part, path)
                 if not error < _TOLERANCES["".join(path.suffixes)]:
                     raise UserError(
                         f"{path.name} differs from PyTorch by {error:.2g}, so nothing was written."
                     )
-        for stale in (
-            "encoder",
-            "decoder",
-            "joiner",
-        ):  # of another head, they would not match the tokens
-            (folder / f"{stale}.int8.onnx").unlink(missing_ok=True)
+        for part in networks:  # left by another head's export, they would not match the tokens
+            (folder / f"{part.name}.int8.onnx").unlink(missing_ok=True)
         for name in errors:
             with atomic_path(folder / name) as target:
                 shutil.copyfile(Path(scratch, name), target)
-    symbols = [
-        "<unk>" if n == head.tokenizer.unknown else p for n, p in enumerate(head.tokenizer.pieces)
-    ]
+    symbols = list(head.tokenizer.pieces)
+    symbols[head.tokenizer.unknown] = "<unk>"
     write_lines(folder / "tokens.txt", (f"{symbol} {n}" for n, symbol in enumerate(symbols)))
     return errors
 
@@ -85,39 +81,32 @@ def _write(part: Part, folder: Path, int8: bool) -> Iterator[Path]:
     onnx.save(network, path)
     yield path
     if int8:
-        optional_module("onnxruntime", "export")
-        from onnxruntime.quantization import quantize_dynamic
+        yield _quantized(path)
 
-        logging.disable(
-            logging.WARNING
-        )  # it advises a step that dynamic quantisation does not need
-        try:
-            # 7-bit weights cannot overflow on processors that lack VNNI.
-            quantize_dynamic(
-                path,
-                small := path.with_suffix(".int8.onnx"),
-                ["MatMul"],
-                per_channel=True,
-                reduce_range=True,
-            )
-        finally:
-            logging.disable(logging.NOTSET)
-        yield small
+
+def _quantized(path: Path) -> Path:
+    optional_module("onnxruntime", "export")
+    from onnxruntime.quantization import quantize_dynamic
+
+    small = path.with_suffix(".int8.onnx")
+    logging.disable(logging.WARNING)  # it advises a step that dynamic quantisation does not need
+    try:
+        # 7-bit weights cannot overflow on processors that lack VNNI.
+        quantize_dynamic(path, small, ["MatMul"], per_channel=True, reduce_range=True)
+    finally:
+        logging.disable(logging.NOTSET)
+    return small
 
 
 def _largest_error(part: Part, path: Path) -> float:
-    session = optional_module("onnxruntime", "export").InferenceSession(
-        path, providers=["CPUExecutionProvider"]
-    )
+    runtime = optional_module("onnxruntime", "export")
+    session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     errors = []
     for inputs in part.trials[1:]:
-        expected = part.network(*inputs)
-        found = session.run(
-            None, {name: x.numpy() for name, x in zip(part.inputs, inputs, strict=True)}
-        )
-        for ours, theirs in zip(
-            expected if isinstance(expected, tuple) else [expected], found, strict=True
-        ):
+        outputs = part.network(*inputs)
+        expected = outputs if isinstance(outputs, tuple) else [outputs]
+        feed = {name: x.numpy() for name, x in zip(part.inputs, inputs, strict=True)}
+        for ours, theirs in zip(expected, session.run(None, feed), strict=True):
             gap = np.linalg.norm(theirs - ours.numpy()) if theirs.shape == ours.shape else np.inf
             errors.append(gap / max(float(ours.double().norm()), 1e-9))
     return float(np.max(errors))

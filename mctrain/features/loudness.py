@@ -20,9 +20,7 @@ def loudness(features: np.ndarray) -> np.ndarray:
     heard = np.sort(levels[levels > _DECIBELS * SILENCE + 1])
     if not len(heard):
         return np.zeros_like(levels)
-    floor, peak = (
-        heard[min(_QUIETEST, len(heard) // 10)],
-        heard[-1 - min(_LOUDEST, len(heard) // 10)],
-    )
+    floor = heard[min(_QUIETEST, len(heard) // 10)]
+    peak = heard[-1 - min(_LOUDEST, len(heard) // 10)]
     threshold = peak - np.clip((1 - _RISE) * (peak - floor), *_UNDER_PEAK)
     return ((levels - threshold) / (2 * _SOFTNESS) + 0.5).clip(0, 1).astype(np.float32)

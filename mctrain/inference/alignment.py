@@ -53,10 +53,7 @@ class Alignment:
     ) -> Self:
         """With the words as the tokens spell them. No time is past `seconds`."""
         # Tokens that start on one frame share it equally.
-        first, stop = (
-            path.frames.searchsorted(path.frames),
-            path.frames.searchsorted(path.frames + 1),
-        )
+        first, stop = path.frames.searchsorted([path.frames, path.frames + 1])
         place, sharing = np.arange(len(ids)) - first, stop - first
         ends = np.where(
             place + 1 == sharing, path.last_frames + 1, path.frames + (place + 1) / sharing

@@ -105,10 +105,8 @@ def _advance(
         by_token = torch.logaddexp(by_token, joining)
     else:
         by_blank = torch.logaddexp(by_blank, joining)
-    candidates[..., BLANK], candidates[..., unknown] = (
-        torch.logaddexp(by_blank, by_token),
-        -torch.inf,
-    )
+    candidates[..., BLANK] = torch.logaddexp(by_blank, by_token)
+    candidates[..., unknown] = -torch.inf
 
     if scorers:
         bonuses, next_states = _consult(beam, scorers)
@@ -142,10 +140,8 @@ def _consult(beam: _Beam, scorers: Sequence[Scorer]) -> tuple[Tensor, Tensor]:
     added, reached = np.sum(scores, axis=0), np.stack(following, axis=2)
     added[:, BLANK], reached[:, BLANK] = 0, states
     bonuses = torch.from_numpy(added).to(beam.bonus) + beam.bonus.reshape(-1, 1)
-    size = len(beam.key)
-    return bonuses.reshape(size, -1), torch.from_numpy(reached).to(beam.key).reshape(
-        size, -1, len(scorers)
-    )
+    size, next_states = len(beam.key), torch.from_numpy(reached).to(beam.key)
+    return bonuses.reshape(size, -1), next_states.reshape(size, -1, len(scorers))
 
 
 def _final_scores(beam: _Beam, scorers: Sequence[Scorer], first_row: int) -> Tensor:

@@ -1,9 +1,11 @@
 """How long after a word ends a stream has emitted it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
@@ -35,54 +37,45 @@ def emission_delay(
     head, output = search.head, search.output
     if not isinstance(output, Transducer):
         return None
-    aligner, ready = Aligner.of(model, head.name), []
-    for utterance in corpus.each(corpus.sample(_MAX_UTTERANCES).rows):
-        try:
-            if (seconds := utterance.cut.duration) <= _MAX_SECONDS:
-                ready.append(
-                    (
-                        utterance.load(model.frontend),
-                        aligner.tokens(utterance.text, seconds),
-                        seconds,
-                    )
-                )
-        except UserError:
-            continue
+    aligner = Aligner.of(model, head.name)
+    sample = list(_sample(corpus, aligner))
     delays: list[float] = []
-    for rows in like_lengths(model, [inputs for inputs, _, _ in ready]):
-        inputs, tokens, durations = zip(*(ready[row] for row in rows), strict=True)
+    for rows in like_lengths(model, [inputs for inputs, _, _ in sample]):
+        inputs, tokens, durations = zip(*(sample[row] for row in rows), strict=True)
         batch, contexts = (
             Padded.of(encode(model, inputs, chunking)),
             output.predictor.start(len(rows)),
         )
         emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
-        for own, truth, seconds in zip(
-            emitted.cpu().numpy(), aligner.align(inputs, tokens, durations), durations, strict=True
-        ):
+        truths = aligner.align(inputs, tokens, durations)
+        for own, truth, seconds in zip(emitted.cpu().numpy(), truths, durations, strict=True):
             if isinstance(truth, Alignment):
                 frames = np.flatnonzero(own != BLANK)
-                heard = (
-                    (frames // chunking.frames + 1) * chunking.frames * model.encoder.frame_seconds
-                )
-                times = (heard + LOOKAHEAD / FRAMES_PER_SECOND).clip(max=seconds)
+                heard = (frames // chunking.frames + 1) * chunking.frames
+                times = heard * model.encoder.frame_seconds + LOOKAHEAD / FRAMES_PER_SECOND
                 words = head.tokenizer.words(own[frames].tolist())
-                delays += _delays(truth, [(word, times[span.stop - 1]) for word, span in words])
+                timed = [(word, min(times[span.stop - 1], seconds)) for word, span in words]
+                delays += _delays(truth, timed)
     if not delays:
         return None
+    mean = round(1000 * float(np.mean(delays)))
     median, high = (1000 * np.percentile(delays, [50, 90])).round().tolist()
-    return {
-        "mean": round(1000 * float(np.mean(delays))),
-        "median": median,
-        "p90": high,
-        "words": len(delays),
-    }
+    return {"mean": mean, "median": median, "p90": high, "words": len(delays)}
+
+
+def _sample(corpus: Corpus, aligner: Aligner) -> Iterator[tuple[Tensor, list[int], float]]:
+    """The inputs, tokens and seconds of some utterances that can be read and aligned."""
+    for utterance in corpus.each(corpus.sample(_MAX_UTTERANCES).rows):
+        if (seconds := utterance.cut.duration) <= _MAX_SECONDS:
+            with suppress(UserError):
+                tokens = aligner.tokens(utterance.text, seconds)
+                yield utterance.load(aligner.model.frontend), tokens, seconds
 
 
 def _delays(truth: Alignment, emitted: list[tuple[str, float]]) -> Iterator[float]:
     ends, times = (word.end for word in truth.words), (time for _, time in emitted)
-    for expected, found in paired_words(
-        [w.word for w in truth.words], [word for word, _ in emitted]
-    ):
+    said, heard = [word.word for word in truth.words], [word for word, _ in emitted]
+    for expected, found in paired_words(said, heard):
         end, time = next(ends) if expected else 0, next(times) if found else 0
         if expected == found:
             yield time - end

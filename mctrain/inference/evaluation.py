@@ -14,7 +14,7 @@ from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
 from mctrain.inference.delay import emission_delay
 from mctrain.inference.scoring import Score, scored_words
-from mctrain.inference.search import Search
+from mctrain.inference.search import Hypothesis, Search
 from mctrain.inference.statistics import wer_interval
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.recognizer import Recognizer
@@ -91,13 +91,12 @@ def evaluate(model: Recognizer, corpus: Corpus, search: Search) -> Evaluation:
 
     results = Transcriber(model.eval(), search, with_times=False).inputs(inputs())
     for n, found in enumerate(with_progress(results, corpus.name, len(rows))):
-        (name, reference), is_fault = labels[n], isinstance(found, UserError)
-        text, others = ("", ()) if is_fault else (str(found), getattr(found, "alternatives", ()))
-        score = Score.of(reference, text, corpus.unscored_words)
-        fault = str(found) if is_fault else None
-        decoded.append(
-            Decoded(name, int(rows[n]), reference, text, score, tuple(map(str, others)), fault)
-        )
+        (name, reference), fault = labels[n], None
+        if isinstance(found, UserError):
+            found, fault = Hypothesis("", ()), str(found)
+        score = Score.of(reference, found.text, corpus.unscored_words)
+        others = tuple(other.text for other in found.alternatives)
+        decoded.append(Decoded(name, int(rows[n]), reference, found.text, score, others, fault))
     if faults := [utterance.fault for utterance in decoded if utterance.fault]:
         say(f"{corpus.name}: {len(faults):,} unreadable, and scored as if nothing was said:")
         say("\n".join(f"  {fault}" for fault in faults[:_FAULTS_SHOWN]))

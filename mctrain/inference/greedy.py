@@ -28,9 +28,8 @@ def greedy(
         window = frame + ahead
         heard = encoder_out[rows[:, None], window.clamp(max=frames - 1)]
         best = model.join(heard, model.predictor(contexts)[:, None]).argmax(dim=2)
-        emits, first = ((best != BLANK) & (best != unknown) & (window < lengths)).max(
-            1, keepdim=True
-        )
+        is_token = (best != BLANK) & (best != unknown) & (window < lengths)
+        emits, first = is_token.max(dim=1, keepdim=True)
         token = best.gather(1, first)
         emitted.scatter_(1, (frame + first).where(emits, frames), token)
         contexts = torch.cat([contexts[:, 1:], token], dim=1).where(emits, contexts)

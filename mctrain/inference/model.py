@@ -9,16 +9,15 @@ from typing import Any, Self
 import msgspec
 import torch
 
-from mctrain.data.soundfiles import AudioFault, mono_blocks, open_audio
 from mctrain.data.source import EvaluationSet
 from mctrain.errors import UserError
-from mctrain.features.stream import FeatureStream
 from mctrain.inference.alignment import Alignment
-from mctrain.inference.search import Hypothesis, Search, SearchConfig
+from mctrain.inference.reading import input_blocks, seconds_of
+from mctrain.inference.search import Hypothesis, Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.stream import Stream
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.checkpoint import read_checkpoint, unpack
-from mctrain.models.encoder import LEFT_CONTEXT_MS
 from mctrain.models.recognizer import Recognizer
 
 File = str | PathLike[str]
@@ -61,7 +60,7 @@ class Model:
         self,
         head: str | None = None,
         chunk_ms: int = 320,
-        left_context_ms: int = LEFT_CONTEXT_MS,
+        left_context_ms: int = SearchConfig.left_context_ms,
         sample_rate: int = 16000,
     ) -> Stream:
         """Start recognising audio that arrives in pieces."""
@@ -75,21 +74,16 @@ class Model:
 
         `output` is timing, transducer, ctc or mmi. By default it is the first that the head has.
         """
-        from mctrain.inference.aligner import (
-            Aligner,
-        )  # plain text needs no numba, which is slow to load
+        from mctrain.inference.aligner import Aligner  # which loads numba, as plain text need not
 
-        aligner = Aligner.of(self.network, head, output)
+        aligner, path = Aligner.of(self.network, head, output), Path(audio)
+        seconds = seconds_of(path)
         try:
-            with open_audio(Path(audio)) as file:
-                tokens = aligner.tokens(text, seconds := file.frames / file.samplerate)
-                stream = FeatureStream(self.network.frontend, file.samplerate)
-                inputs = torch.cat(list(stream.over(mono_blocks(file))))
-            [found] = aligner.align([inputs], [tokens], [seconds])
-            if isinstance(found, UserError):
-                raise found
-        except AudioFault as fault:
-            raise UserError(f"{audio} {fault}.") from fault
+            tokens = aligner.tokens(text, seconds)
         except UserError as error:
-            raise UserError(f"cannot align {audio}: {error}") from error
+            raise UserError(f"cannot align {path}: {error}") from error
+        inputs = torch.cat(list(input_blocks(path, self.network.frontend)))
+        [found] = aligner.align([inputs], [tokens], [seconds])
+        if isinstance(found, UserError):
+            raise UserError(f"cannot align {path}: {found}")
         return found.as_written(text, aligner.head.rules)

@@ -1,52 +1,21 @@
-"""The settings of a search, and the search that they choose for a head."""
+"""The search that the settings choose for a head."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from torch import Tensor
 
-from mctrain.errors import UserError, require
+from mctrain.errors import UserError
 from mctrain.files import numbered_lines
 from mctrain.inference.alignment import Word
 from mctrain.inference.beam import beam_search
 from mctrain.inference.greedy import best_path, greedy
 from mctrain.inference.scorers import Scorer
-from mctrain.models.encoder import LEFT_CONTEXT_MS, Chunking, Encoder
+from mctrain.inference.search_config import SearchConfig
 from mctrain.models.head import Head
 from mctrain.models.transducer import Transducer
 from mctrain.text import BLANK
-
-_MAX_BEAM = 256
-
-
-@dataclass(frozen=True)
-class SearchConfig:
-    output: str | None = None  # transducer, ctc or mmi. Default: the first that the head has
-    beam: int = 4  # 1 is greedy search
-    n_best: int = 1
-    lm: str | PathLike[str] | None = None  # an ARPA file, or a text file to train one on
-    lm_weight: float = 0.15
-    token_bonus: float = 1.0  # with a language model, which would otherwise favour silence
-    phrases: str | PathLike[str] | Sequence[str] | None = None  # a file with one a line, or a list
-    boost: float = 1.5  # for each token of a phrase
-    chunk_ms: int | None = None  # hear the audio as a stream with this chunk would
-    left_context_ms: int = LEFT_CONTEXT_MS
-
-    def __post_init__(self) -> None:
-        require(1 <= self.beam <= _MAX_BEAM, "beam", f"from 1 to {_MAX_BEAM}", self.beam)
-        require(1 <= self.n_best <= self.beam, "n_best", "from 1 to the beam", self.n_best)
-        if self.chunk_ms is None and self.left_context_ms != LEFT_CONTEXT_MS:
-            raise UserError("a left context needs a chunk: give --chunk-ms.")
-        for name in ("lm_weight", "token_bonus", "boost"):
-            require(math.isfinite(getattr(self, name)), name, "finite", getattr(self, name))
-
-    def chunking(self, encoder: Encoder) -> Chunking | None:
-        return (
-            None if self.chunk_ms is None else encoder.chunking(self.chunk_ms, self.left_context_ms)
-        )
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,8 @@ class Stream:
         encoder, output = model.encoder, head.output()
         if not (isinstance(encoder, Conformer) and isinstance(output, Transducer)):
             raise UserError(f"head {head.name} has no transducer output, which a stream needs.")
-        self._model, self._encoder, self._output, self._tokenizer = (
-            model,
-            encoder,
-            output,
-            head.tokenizer,
-        )
+        self._model, self._encoder = model, encoder
+        self._output, self._tokenizer = output, head.tokenizer
         self._features: FeatureStream | None = FeatureStream(model.frontend, sample_rate)
         self._shift = SUBSAMPLING * chunking.frames
         self._waiting, self._seen = torch.zeros(0, model.frontend.mel_bins), 0

@@ -10,19 +10,19 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from mctrain.data.soundfiles import AudioFault, mono_blocks, open_audio
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.features.stream import FeatureStream
 from mctrain.inference.alignment import Alignment, Word
 from mctrain.inference.encoding import Encoded, Padded, encode
 from mctrain.inference.pieces import Piece, pieces
+from mctrain.inference.reading import input_blocks
 from mctrain.inference.search import Hypothesis, Search
 from mctrain.models.recognizer import Recognizer
 from mctrain.text.tokenizer import Tokenizer
 
 _MAX_WORD_SECONDS = 1.9  # what is longer would not fit in a piece's margins
 _SECONDS_AT_ONCE = 900  # sorted by length together, and searched together
+_Group = list[tuple[int, Piece | UserError]]  # each with the number of its utterance
 
 
 @dataclass(frozen=True)
@@ -33,40 +33,27 @@ class Transcriber:
 
     def files(self, paths: Iterable[Path]) -> Iterator[Hypothesis | UserError]:
         """A result for each path, in order. A file that cannot be read gives the reason."""
-        return self.inputs(map(self.read, paths))
+        return self.inputs(input_blocks(path, self.model.frontend) for path in paths)
 
     def inputs(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[Hypothesis | UserError]:
         """Each utterance is consecutive blocks of the encoder's input, and may raise UserError."""
         decoded = chain.from_iterable(map(self._decode, self._groups(utterances)))
         for _, numbered in groupby(decoded, key=lambda item: item[0]):
             parts = [part for _, part in numbered]
-            is_whole = len(parts) == 1 or isinstance(parts[-1], UserError)
-            yield (
-                parts[-1]
-                if is_whole
-                else _joined(cast(list[Hypothesis], parts), self.search.head.tokenizer)
-            )
+            if len(parts) == 1 or isinstance(parts[-1], UserError):
+                yield parts[-1]
+            else:
+                yield _joined(cast(list[Hypothesis], parts), self.search.head.tokenizer)
 
-    def read(self, path: Path) -> Iterator[Tensor]:
-        try:
-            with open_audio(path) as audio:
-                stream = FeatureStream(self.model.frontend, audio.samplerate)
-                yield from stream.over(mono_blocks(audio))
-        except AudioFault as fault:
-            raise UserError(f"{path} {fault}.") from fault
-
-    def _groups(
-        self, utterances: Iterable[Iterable[Tensor]]
-    ) -> Iterator[list[tuple[int, Piece | UserError]]]:
-        group: list[tuple[int, Piece | UserError]] = []
+    def _groups(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[_Group]:
+        group: _Group = []
         seconds, frontend = 0.0, self.model.frontend
         for number, blocks in enumerate(utterances):
             try:
                 for piece in pieces(blocks, frontend, self.model.spec.piece_seconds):
                     group.append((number, piece))
-                    if (
-                        seconds := seconds + max(frontend.seconds(piece.inputs), 0.1)
-                    ) > _SECONDS_AT_ONCE:
+                    seconds += max(frontend.seconds(piece.inputs), 0.1)
+                    if seconds > _SECONDS_AT_ONCE:
                         yield group
                         group, seconds = [], 0
             except UserError as error:
@@ -74,25 +61,17 @@ class Transcriber:
         yield group
 
     @torch.inference_mode()
-    def _decode(
-        self, group: list[tuple[int, Piece | UserError]]
-    ) -> list[tuple[int, Hypothesis | UserError]]:
+    def _decode(self, group: _Group) -> list[tuple[int, Hypothesis | UserError]]:
         own = [piece for _, piece in group if isinstance(piece, Piece)]
         chunking = self.search.config.chunking(self.model.encoder)
         encoded = encode(self.model, [piece.inputs for piece in own], chunking)
         found = self.search_all(encoded)
-        timed = [
-            n
-            for n, piece in enumerate(own)
-            if found[n].tokens and (self.with_times or not piece.is_whole)
-        ]
-        alignments = (
-            self._align([encoded[n] for n in timed], [found[n].tokens for n in timed])
-            if timed
-            else []
-        )
-        for n, alignment in zip(timed, alignments, strict=True):
-            found[n] = self._own_words(own[n], found[n], alignment)
+        # Pieces are joined by their words' times.
+        needs_times = (self.with_times or not piece.is_whole for piece in own)
+        if timed := [n for n, needs in enumerate(needs_times) if needs and found[n].tokens]:
+            alignments = self._align([encoded[n] for n in timed], [found[n].tokens for n in timed])
+            for n, alignment in zip(timed, alignments, strict=True):
+                found[n] = self._own_words(own[n], found[n], alignment)
         results = iter(found)
         return [(n, next(results) if isinstance(item, Piece) else item) for n, item in group]
 
@@ -109,17 +88,12 @@ class Transcriber:
         return [found[n] for n in range(len(encoded))]
 
     def _align(self, encoded: list[Encoded], tokens: list[tuple[int, ...]]) -> Iterator[Alignment]:
-        # Plain text needs no numba, which is slow to load.
-        from mctrain.inference.aligner import Aligner
+        from mctrain.inference.aligner import Aligner  # which loads numba, as plain text need not
 
-        head, seconds = (
-            self.search.head,
-            [self.model.frontend.seconds(item.inputs) for item in encoded],
-        )
-        finder = Aligner(self.model, head, self.search.output)  # which is sure to have a path
-        for n, found in enumerate(
-            Aligner.of(self.model, head.name).align_encoded(encoded, tokens, seconds)
-        ):
+        seconds = [self.model.frontend.seconds(item.inputs) for item in encoded]
+        aligner = Aligner.of(self.model, self.search.head.name)
+        finder = replace(aligner, output=self.search.output)  # which is sure to have a path
+        for n, found in enumerate(aligner.align_encoded(encoded, tokens, seconds)):
             if isinstance(found, UserError):
                 [found] = finder.align_encoded([encoded[n]], [tokens[n]], [seconds[n]])
             yield cast(Alignment, found)
@@ -159,5 +133,9 @@ def _joined(parts: Sequence[Hypothesis], tokenizer: Tokenizer) -> Hypothesis:
         if words and words[-1].end > word.start:  # two pieces may differ by a frame
             words[-1] = replace(words[-1], end=max(word.start, words[-1].start))
         words.append(word)
-    tokens = tuple(chain.from_iterable(part.tokens for part in parts))
-    return Hypothesis(tokenizer.decode(tokens), tokens, words=tuple(words))
+    tokens: list[int] = []
+    for part in parts:
+        if (mark := tokenizer.closing_mark) and tokens and part.tokens and part.tokens[0] != mark:
+            tokens.append(mark)  # a piece's last mark is in none of its words
+        tokens += part.tokens
+    return Hypothesis(tokenizer.decode(tokens), tuple(tokens), words=tuple(words))

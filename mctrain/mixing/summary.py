@@ -56,10 +56,8 @@ def summarize(planner: Planner, plan: Plan) -> PlanSummary:
     batched = np.zeros(len(plan.draws), bool)
     batched[batches.members] = True
     corpus, seconds = plan.draws.corpus, plan.draws.seconds
-    epoch_cuts, epoch_seconds = (
-        np.bincount(corpus, None, count),
-        np.bincount(corpus, seconds, count),
-    )
+    epoch_cuts = np.bincount(corpus, None, count)
+    epoch_seconds = np.bincount(corpus, seconds, count)
     by_seconds = planner.config.unit == "seconds"
     got = np.bincount(corpus, seconds * batched if by_seconds else batched, count)
     corpora = {

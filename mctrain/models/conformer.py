@@ -107,9 +107,8 @@ class Conformer(Encoder):
     def first_caches(self, chunking: Chunking) -> tuple[Tensor, Tensor]:
         """For one stream: attention's (L, left, 1, D), and convolution's (L, kernel - 1, 1, D)."""
         zeros, layers = next(self.parameters()).new_zeros, len(self.layers)
-        return zeros(layers, chunking.left, 1, self.width), zeros(
-            layers, self.past_convolved, 1, self.width
-        )
+        attended = zeros(layers, chunking.left, 1, self.width)
+        return attended, zeros(layers, self.past_convolved, 1, self.width)
 
     def step(
         self,

@@ -13,7 +13,6 @@ from mctrain.errors import UserError, require
 if TYPE_CHECKING:  # so that an encoder can be imported without the audio libraries
     from mctrain.features.frontend import Frontend
 
-LEFT_CONTEXT_MS = 2560  # by default
 _MAX_MS = 60_000
 
 
@@ -47,6 +46,7 @@ class Encoder(nn.Module, ABC):
     frame_seconds: float  # of its output
     width: int  # D
     streams = False  # whether it takes a chunking
+    marks_word_ends = False  # whether it may have learnt to say a space after each word
 
     @abstractmethod
     def output_lengths(self, input_lengths: Tensor) -> Tensor:

@@ -69,6 +69,9 @@ class Wav2Vec2(Encoder):
     """Its convolutions stay as they were pretrained."""
 
     takes = "waveform"
+    # The family is fine-tuned so. A head that wants a space first must fight a frozen encoder at
+    # both ends of each utterance, which cost 5 points of WER on LibriSpeech's test-other.
+    marks_word_ends = True
 
     def __init__(self, network: Any, normalize: bool) -> None:
         super().__init__()

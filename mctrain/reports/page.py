@@ -11,19 +11,15 @@ from mctrain.reports.charts import Line, chart, color
 from mctrain.reports.run_data import RunData, read_runs
 
 _PLACES = ("name", "run_dir")  # which always differ
+_SHARE = "mix/share/"
+_CHARTS = {"loss per frame": ("train/loss", "valid/loss"), "validation WER, %": ("valid/wer",)}
 
 
 def write_report(folders: Sequence[Path], path: Path) -> None:
     runs = read_runs(folders)
     keys = dict.fromkeys(key for run in runs for key in run.settings if key not in _PLACES)
-    corpora = list(
-        dict.fromkeys(
-            tag.removeprefix("mix/share/")
-            for run in runs
-            for tag in run.curves
-            if tag.startswith("mix/share/")
-        )
-    )
+    shares = (tag for run in runs for tag in run.curves if tag.startswith(_SHARE))
+    corpora = list(dict.fromkeys(tag.removeprefix(_SHARE) for tag in shares))
     templates = Environment(
         loader=PackageLoader("mctrain.reports", ""),
         autoescape=True,
@@ -45,17 +41,14 @@ def _charts(
     runs: Sequence[RunData], corpora: Sequence[str]
 ) -> Iterator[tuple[str | None, list[Markup]]]:
     """One run has a colour for each corpus. Several have one each, and charts for each corpus."""
+    groups: dict[str | None, list[tuple[RunData, str]]]
     if len(runs) == 1:
         groups = {None: [(runs[0], corpus) for corpus in corpora]}
     else:
-        groups = {corpus: [(run, corpus) for run in runs] for corpus in corpora}  # type: ignore[misc]
+        groups = {corpus: [(run, corpus) for run in runs] for corpus in corpora}
     for title, members in groups.items():
-        kinds = {
-            "loss per frame": ("train/loss", "valid/loss"),
-            "validation WER, %": ("valid/wer",),
-        }
         drawn = []
-        for label, tags in kinds.items():
+        for label, tags in _CHARTS.items():
             lines = [
                 Line(run, f"{tag}/{corpus}", color(number), is_faint=tag.startswith("train"))
                 for number, (run, corpus) in enumerate(members)

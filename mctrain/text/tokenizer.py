@@ -94,6 +94,12 @@ class Tokenizer:
     def starts_word(self) -> list[bool]:
         return [piece.startswith(WORD_MARK) for piece in self.pieces]
 
+    @cached_property
+    def closing_mark(self) -> int | None:
+        """The word mark's id, if it comes after each word and not before."""
+        last = self.encode("a")[-1]
+        return last if self.pieces[last] == WORD_MARK else None
+
     def words(self, ids: Sequence[int]) -> Iterator[tuple[str, slice]]:
         """The words that these ids spell, each with its place among them."""
         starts = [n for n, token in enumerate(ids) if not n or self.starts_word[token]]
@@ -109,8 +115,13 @@ class Tokenizer:
         return array("i", [self.unknown if i == BLANK else i for i in ids]).tobytes()
 
 
-def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
-    """Train on normalised texts. Each of their characters gets a piece."""
+def train_tokenizer(
+    texts: Iterable[str], config: TokenizerConfig, marks_ends: bool = False
+) -> Tokenizer:
+    """Train on normalised texts. Each of their characters gets a piece.
+
+    With `marks_ends`, a tokenizer of characters puts its mark after each word.
+    """
     counts = Counter(chain.from_iterable(map(str.split, texts)))
     if not counts:
         raise UserError(
@@ -134,6 +145,7 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
         required_chars="".join(sorted(alphabet)),
         normalization_rule_name="identity",
         split_by_unicode_script=False,  # keeps marks and apostrophes with their letters
+        treat_whitespace_as_suffix=marks_ends and config.kind == "characters",
         pad_id=BLANK,
         pad_piece=_BLANK_PIECE,
         unk_id=1,

@@ -53,15 +53,14 @@ def adopt_best(
         trainer.validate(module, datamodule=data, verbose=False)
     last = {name: weights.clone() for name, weights in model.state_dict().items()}
     best = round(metrics.latest["valid/wer"], 2), "the last weights", last
-    candidates = (
-        [("average", "the running average", last | average.weights)] if average.weights else []
-    )
+    candidates = []
+    if average.weights:
+        candidates.append(("average", "the running average", last | average.weights))
     trainer.strategy.barrier()  # until the first rank has ranked the checkpoints
     for wer, step, path in best_checkpoints(Path(module.config.run_dir) / LAST.parent)[:1]:
         if wer < best[0]:  # it is validated again, as the validation set may have changed since
-            candidates.append(
-                ("best", f"the weights of step {step:,}", read_checkpoint(path)["weights"])
-            )
+            weights = read_checkpoint(path)["weights"]
+            candidates.append(("best", f"the weights of step {step:,}", weights))
     for stage, label, weights in candidates:
         metrics.stage = stage
         model.load_state_dict(weights)

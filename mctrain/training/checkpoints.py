@@ -56,9 +56,8 @@ class Checkpoints(pl.Callback):
         steps, minutes = self.config.every_steps, self.config.every_minutes
         is_late = bool(minutes and time.monotonic() - self.saved_at > 60 * minutes)
         on_any_rank = trainer.strategy.reduce_boolean_decision
-        if on_any_rank(self._signalled or is_late, all=False) or (
-            steps and trainer.global_step % steps == 0
-        ):
+        is_due = bool(steps and trainer.global_step % steps == 0)
+        if on_any_rank(self._signalled or is_late, all=False) or is_due:
             self._must_stop, self._must_save = on_any_rank(self._signalled, all=False), True
         batches = trainer.global_step * trainer.accumulate_grad_batches
         if not (trainer.enable_validation and batches % trainer.val_check_batch == 0):  # type: ignore[operator]
@@ -70,18 +69,11 @@ class Checkpoints(pl.Callback):
         self._save_last(trainer)
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if (
-            trainer.is_global_zero
-            and self.metrics.stage == VALID
-            and not self.metrics.skips.has_diverged
-        ):
+        is_candidate = self.metrics.stage == VALID and not self.metrics.skips.has_diverged
+        if is_candidate and trainer.is_global_zero:
             self._rank(trainer, module)
-        if (
-            trainer.state.fn == "fit"
-            and trainer.fit_loop.epoch_loop.batch_progress.current.ready
-            % trainer.accumulate_grad_batches
-            == 0
-        ):
+        batches = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        if trainer.state.fn == "fit" and batches % trainer.accumulate_grad_batches == 0:
             self._save_if_due(trainer)
 
     def _rank(self, trainer: pl.Trainer, module: Any) -> None:

@@ -1,4 +1,6 @@
-"""The settings of a run. A section that belongs to one component is defined beside it."""
+"""The settings of a run. Each section is defined beside its component, but for the callbacks':
+they would make every command that reads a config wait for Lightning's import.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +15,6 @@ from mctrain.models.recognizer import AnyEncoderConfig
 from mctrain.training.head_config import HeadConfig
 from mctrain.training.objectives import LossConfig
 from mctrain.training.optimizer import OptimConfig
-from mctrain.training.skips import SkipConfig
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,23 @@ class CheckpointConfig:
 
 
 @dataclass(frozen=True)
+class SkipConfig:
+    max_share: float = 0.05  # of a corpus's cuts, or of the steps
+    spare: int = 20  # faults beyond that share
+
+    def __post_init__(self) -> None:
+        require(0 <= self.max_share <= 1, "max_share", "from 0 to 1", self.max_share)
+        require(self.spare >= 0, "spare", "0 or more", self.spare)
+
+
+@dataclass(frozen=True)
 class AlignmentsConfig:
     every_steps: int | None = None
     pictures: int = 2
 
     def __post_init__(self) -> None:
-        require(
-            self.every_steps is None or self.every_steps > 0,
-            "every_steps",
-            "positive",
-            self.every_steps,
-        )
+        steps = self.every_steps
+        require(steps is None or steps > 0, "every_steps", "positive", steps)
         require(self.pictures >= 0, "pictures", "0 or more", self.pictures)
 
 
@@ -100,14 +107,12 @@ class Config:
                 "or give your own data: +corpora.mine.train=PATH."
             )
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2**32 - 1", self.seed)
-        require(
-            self.freeze_encoder >= 0, "freeze_encoder", "true, false or steps", self.freeze_encoder
-        )
+        frozen = self.freeze_encoder
+        require(frozen >= 0, "freeze_encoder", "true, false or steps", frozen)
         if self.alignments.every_steps and self.loss.backend != "native":
             raise UserError("alignments.every_steps needs loss.backend=native. Change one of them.")
-        if self.alignments.every_steps and not any(
-            h.transducer.weight for h in self.head_configs().values()
-        ):
+        has_transducer = any(head.transducer.weight for head in self.head_configs().values())
+        if self.alignments.every_steps and not has_transducer:
             raise UserError("alignments.every_steps needs a head with a transducer output.")
         check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
         in_use = list(self.head_configs())

@@ -84,16 +84,14 @@ def _head_spec(
     head = config.head_configs()[name]
     if spec and name not in config.taught_heads():
         return spec
-    spec = spec or HeadSpec(name, head.text, _tokenizer(config, name, corpora).model)
-    spec, tokenizer = (
-        replace(spec, timing=spec.timing or head.timing.weight > 0),
-        Tokenizer(spec.tokenizer),
-    )
+    spec = spec or HeadSpec(name, head.text, _tokenizer(config, name, corpora, encoder).model)
+    tokenizer = Tokenizer(spec.tokenizer)
+    if head.timing.weight:
+        spec = replace(spec, timing=True)
     if head.transducer.weight and not spec.transducer:
         width = head.transducer.width or encoder.width
-        spec = replace(
-            spec, transducer=TransducerSpec(width, head.transducer.context, config.loss.variant)
-        )
+        transducer = TransducerSpec(width, head.transducer.context, config.loss.variant)
+        spec = replace(spec, transducer=transducer)
     if head.ctc.weight and not spec.ctc:
         spec = replace(spec, ctc=FrameOutputSpec(_topology("ctc", head.ctc.topology, tokenizer)))
     if head.mmi.weight and not spec.mmi:
@@ -113,7 +111,9 @@ def _bigram(text: _Text, tokenizer: Tokenizer, min_count: int) -> bytes:
     return text.cached("bigram", (tokenizer.model, min_count), estimate)
 
 
-def _tokenizer(config: Config, head_name: str, corpora: Mapping[str, Corpus]) -> Tokenizer:
+def _tokenizer(
+    config: Config, head_name: str, corpora: Mapping[str, Corpus], encoder: Encoder
+) -> Tokenizer:
     """The head's file, else one trained on the text of all the heads that share it."""
     heads = config.head_configs()
     settings = heads[head_name].tokenizer
@@ -122,9 +122,9 @@ def _tokenizer(config: Config, head_name: str, corpora: Mapping[str, Corpus]) ->
         raise UserError(f"heads {' and '.join(sharing)} share a tokenizer but not its settings.")
     if settings.file:
         return Tokenizer.from_file(Path(settings.file).expanduser())
-    text = _Text(config, sharing, corpora)
+    text, options = _Text(config, sharing, corpora), (settings, encoder.marks_word_ends)
     return Tokenizer(
-        text.cached("tokenizer", settings, lambda: train_tokenizer(text, settings).model)
+        text.cached("tokenizer", options, lambda: train_tokenizer(text, *options).model)
     )
 
 

@@ -10,6 +10,7 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.setup import Setup
+from mctrain.training.trainer_arguments import LIMITS
 
 
 def introduction(model: Recognizer, setup: Setup, config: Config, ranks: int) -> list[str]:
@@ -28,11 +29,9 @@ def resumption(checkpoint: Checkpoint, data: MixDataModule, ranks: int) -> Itera
         )
     for key in {**saved.get("trainer", {}), **trainer}:
         if (before := saved.get("trainer", trainer).get(key)) != trainer.get(key):
-            is_limit = key in ("max_steps", "max_epochs", "max_time")
-            effect = (
-                ". The learning rate is from here on that of a run of the new length" * is_limit
-            )
-            yield f"trainer.{key} was {before}, and is now {trainer.get(key)}{effect}"
+            change = f"trainer.{key} was {before}, and is now {trainer.get(key)}"
+            effect = ". The learning rate is from here on that of a run of the new length"
+            yield change + effect if key in LIMITS else change
     for name, fingerprint in saved.get("cuts", {}).items():
         if fingerprint != data.fingerprints.get(name):
             yield (

@@ -47,18 +47,20 @@ class Metrics(pl.Callback):
         self.latest: dict[str, float] = {}
         self.validated_step: int | None = None
         self.quotas = quotas
-        self.asked: Counter[str] = Counter()  # these two in the mix's unit, over the whole run
-        self.got: Counter[str] = Counter()
+        # These two are in the mix's unit, over the whole run.
+        self.asked = dict.fromkeys((pool.name for pool in quotas.pools), 0.0)
+        self.got = dict(self.asked)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"asked": dict(self.asked), "got": dict(self.got)}
+        return {"asked": self.asked, "got": self.got}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.asked, self.got = Counter(state_dict["asked"]), Counter(state_dict["got"])
+        self.asked |= state_dict["asked"]
+        self.got |= state_dict["got"]
 
     def mix(self) -> dict[str, Any]:
         """For each corpus, its share as asked for and as got, and what was filtered out."""
-        total = max(self.got.total(), 1e-9)
+        total = max(sum(self.got.values()), 1e-9)
         return {
             p.name: {
                 "asked": self.asked[p.name] / total,
@@ -100,9 +102,8 @@ class Metrics(pl.Callback):
         dataloader_idx: int = 0,
     ) -> None:
         _add_losses(self.valid, outputs["losses"])
-        for corpus, text, found in zip(
-            batch.origins, batch.texts, outputs["hypotheses"], strict=True
-        ):
+        rows = zip(batch.origins, batch.texts, outputs["hypotheses"], strict=True)
+        for corpus, text, found in rows:
             score = Score.of(text, found.text, self.unscored_words[corpus])
             self.valid.add(corpus, {"errors": score.errors, "words": score.words})
         for cut in batch.skipped:  # or a disk's failure could look like progress
@@ -116,10 +117,8 @@ class Metrics(pl.Callback):
             if s["words"]
         }
         judged = [wers[tag] for c in self.judges if (tag := f"{self.stage}/wer/{c}") in wers]
-        self._log(
-            trainer,
-            _losses(self.stage, sums) | wers | {f"{self.stage}/wer": fmean(judged or [100])},
-        )
+        wers[f"{self.stage}/wer"] = fmean(judged or [100])
+        self._log(trainer, _losses(self.stage, sums) | wers)
         self.validated_step = trainer.global_step
 
     def _log_training(self, trainer: pl.Trainer) -> None:
@@ -130,11 +129,10 @@ class Metrics(pl.Callback):
         now, (since, first_step) = time.monotonic(), self._logged_at
         self._logged_at = now, trainer.global_step
         if totals["cuts"]:
-            for pool, share in zip(
-                self.quotas.pools, self.quotas.shares(int(self.schedule.epoch)), strict=True
-            ):
-                self.asked[pool.name] += float(share) * totals[self.unit]  # type: ignore[assignment]
-                self.got[pool.name] += sums[pool.name][self.unit]  # type: ignore[assignment]
+            asked = self.quotas.shares(int(self.schedule.epoch)).tolist()
+            for pool, share in zip(self.quotas.pools, asked, strict=True):
+                self.asked[pool.name] += share * totals[self.unit]
+                self.got[pool.name] += sums[pool.name][self.unit]
             shares = {f"mix/share/{c}": s[self.unit] / totals[self.unit] for c, s in sums.items()}
             figures = {
                 "mix/padding": 1 - totals["input"] / totals["padded"],

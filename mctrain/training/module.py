@@ -10,7 +10,8 @@ import torch
 
 from mctrain.data.batch import Batch
 from mctrain.errors import UserError
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.models.checkpoint import Checkpoint, pack
 from mctrain.models.encoder import Chunking
 from mctrain.models.recognizer import Recognizer
@@ -28,6 +29,9 @@ class CorpusLosses:
     terms: list[Term]
     frames: int
 
+    def is_finite(self) -> torch.Tensor:
+        return torch.stack([term.value for term in self.terms]).isfinite().all()
+
 
 class MultiCorpusModule(pl.LightningModule):
     def __init__(self, model: Recognizer, config: Config) -> None:
@@ -43,9 +47,8 @@ class MultiCorpusModule(pl.LightningModule):
             model.encoder.requires_grad_(False)
 
     def training_step(self, batch: Batch) -> dict[str, Any]:
-        is_frozen = (
-            self.config.freeze_encoder is True or self.global_step < self.config.freeze_encoder
-        )
+        frozen_steps = self.config.freeze_encoder
+        is_frozen = frozen_steps is True or self.global_step < frozen_steps
         if self.model.encoder.training == is_frozen:
             self.model.encoder.train(not is_frozen)
         with torch.set_grad_enabled(not is_frozen):
@@ -76,9 +79,8 @@ class MultiCorpusModule(pl.LightningModule):
         return build_optimizer(self.model, self.config.optim)
 
     def on_train_start(self) -> None:
-        if self.trainer.strategy.reduce_boolean_decision(
-            self.global_step != self.trainer.strategy.broadcast(self.global_step), all=False
-        ):
+        strategy, step = self.trainer.strategy, self.global_step
+        if strategy.reduce_boolean_decision(step != strategy.broadcast(step), all=False):
             raise UserError("the ranks found different checkpoints. All nodes must share run_dir.")
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:

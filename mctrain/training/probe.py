@@ -26,13 +26,10 @@ class MemoryProbe(pl.Callback):
         if 0 <= trainer.max_steps - trainer.global_step < _MIN_RUN_STEPS:
             return
         weights = [p for p in module.model.parameters() if p.requires_grad]
+        copies = 0 if trainer.global_step else _STATE_COPIES  # a resumed run already has them
         for corpora, frames, tokens in demanding_batches(self.planner, trainer.world_size):
             try:
-                reserved = (
-                    []
-                    if trainer.global_step
-                    else [torch.zeros_like(p) for p in weights * _STATE_COPIES]
-                )
+                reserved = [torch.zeros_like(p) for p in weights * copies]
                 batch = _made_up(module, corpora, frames, tokens).to(module.device)
                 with torch.random.fork_rng([module.device] if module.on_gpu else []):
                     with trainer.precision_plugin.forward_context():

@@ -14,7 +14,8 @@ from mctrain.errors import UserError
 from mctrain.files import write_text
 from mctrain.inference.evaluation import Evaluation, evaluate
 from mctrain.inference.results import write_results
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.models.checkpoint import FINAL_MODEL, read_checkpoint, unpack, write_checkpoint
 from mctrain.models.recognizer import Recognizer
 from mctrain.reports.examples import write_examples
@@ -65,15 +66,7 @@ def train(config: Config) -> Outcome | None:
         if not trainer.is_global_zero:
             return None
         write_checkpoint(module.model_checkpoint(), folder / FINAL_MODEL)
-        model.to(trainer.strategy.root_device)
-        searches = (Search(model.head(config.head_of(c.name)), SearchConfig()) for c in final_sets)
-        evaluations = {
-            c.name: evaluate(model, c, s) for c, s in zip(final_sets, searches, strict=True)
-        }
-        write_results(evaluations, folder)
-        write_examples(model, final_sets, evaluations, folder)
-        write_report([folder], folder / "report.html")
-    return Outcome(evaluations, wer)
+        return Outcome(_score(model.to(trainer.strategy.root_device), final_sets, config), wer)
 
 
 def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
@@ -82,11 +75,8 @@ def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
     torch.manual_seed(config.seed)
     model = Recognizer(data.prepared.spec)
     if config.init_from:
-        return (
-            model,
-            data,
-            list(inherit(model, unpack(read_checkpoint(Path(config.init_from))), config)),
-        )
+        source = unpack(read_checkpoint(Path(config.init_from)))
+        return model, data, list(inherit(model, source, config))
     if weights := model.spec.encoder.first_weights():
         model.encoder.load_state_dict(weights)
         return model, data, [f"The encoder starts from {model.spec.encoder.name}"]
@@ -129,10 +119,8 @@ def _fit(
     noise = {NOISE: len(data.loader.noise.corpus.rows)} if data.loader.noise else {}
     skips = Skips(config.skips, cuts | noise, folder)
     schedule = Schedule(config.optim, data.epochs, timer_of(trainer))
-    metrics, average = (
-        Metrics(config, data.validation, schedule, skips, data.prepared.planner.quotas),
-        RunningAverage(),
-    )
+    metrics = Metrics(config, data.validation, schedule, skips, data.prepared.planner.quotas)
+    average = RunningAverage()
     trainer.callbacks += [  # type: ignore[attr-defined]
         MemoryProbe(data.prepared.planner),
         schedule,
@@ -152,3 +140,15 @@ def _fit(
     if trainer.is_global_zero:
         say(f"The final model has {choice}, with a validation WER of {wer:.2f}%")
     return wer
+
+
+def _score(model: Recognizer, corpora: list[Corpus], config: Config) -> dict[str, Evaluation]:
+    """Writes the results and the report too."""
+    folder, evaluations = Path(config.run_dir), {}
+    for corpus in corpora:
+        search = Search(model.head(config.head_of(corpus.name)), SearchConfig())
+        evaluations[corpus.name] = evaluate(model, corpus, search)
+    write_results(evaluations, folder)
+    write_examples(model, corpora, evaluations, folder)
+    write_report([folder], folder / "report.html")
+    return evaluations

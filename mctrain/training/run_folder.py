@@ -15,7 +15,7 @@ from mctrain.models.checkpoint import FINAL_MODEL
 from mctrain.training.checkpoints import LAST
 from mctrain.training.config import Config
 
-_PARTIAL = ".*.partial*"
+_PARTIAL = ".*.partial*"  # what a process that was killed leaves behind
 # These change how long a run lasts, where it runs or what it records, but not which run it is.
 _FREE_SETTINGS = (
     "name",
@@ -74,10 +74,7 @@ def claim_folder(config: Config, found: list[int]) -> Iterator[None]:
     with lock:
         if saved_at(folder) != found:
             raise UserError(f"another run used {folder} while this one was starting. Try again.")
-        for leftover in (
-            *folder.glob(_PARTIAL),
-            *folder.glob(f"checkpoints/{_PARTIAL}"),
-        ):  # of a process that was killed
+        for leftover in (*folder.glob(_PARTIAL), *folder.glob(f"checkpoints/{_PARTIAL}")):
             leftover.unlink()
         text = yaml.safe_dump(_plain(config), sort_keys=False, allow_unicode=True)
         write_text(folder / "config.yaml", text)

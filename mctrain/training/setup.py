@@ -18,6 +18,7 @@ from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Columns, Pool
 from mctrain.mixing.quotas import is_trained
 from mctrain.models.checkpoint import read_checkpoint, spec_of
+from mctrain.models.head import HeadSpec
 from mctrain.models.recognizer import ModelSpec
 from mctrain.text.tokenizer import Tokenizer
 from mctrain.training.config import Config
@@ -44,9 +45,9 @@ class Setup:
     ) -> Self:
         """A resumed run gives its `spec`, and so keeps the tokenizers that it began with."""
         corpora = dict(_training_corpora(config, opened or _open(config)))
-        base = spec or (
-            spec_of(read_checkpoint(Path(config.init_from))) if config.init_from else None
-        )
+        base = spec
+        if config.init_from and not spec:
+            base = spec_of(read_checkpoint(Path(config.init_from)))
         settings = base.encoder if base else config.encoder.resolved()
         with torch.device("meta"):  # only its contract is wanted
             encoder = settings.build(Frontend.mel_bins)
@@ -62,17 +63,9 @@ class Setup:
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
         pools, unknown_rates = [], {}
         for corpus in trained:
-            head = heads[config.head_of(corpus.name)]
-            tokenizer = Tokenizer(head.tokenizer)
-            counts = corpus.token_counts(head.text, tokenizer)
-            unknown_rates[corpus.name] = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
-            min_frames = counts.tokens
-            for output in filter(None, (head.ctc, head.mmi)):
-                needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
-                min_frames = np.maximum(min_frames, needed)
-            columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
-            pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
-            pools.append(replace(pool, filtered={**corpus.dropped, **pool.filtered}))
+            pool, rate = _pool(corpus, heads[config.head_of(corpus.name)], limits)
+            pools.append(pool)
+            unknown_rates[corpus.name] = rate
         return cls(config, spec, trained, pools, limits, unknown_rates)
 
     @cached_property
@@ -89,6 +82,20 @@ class Setup:
                     f"head {self.config.head_of(corpus)}. Change that head's tokenizer or text "
                     f"rules, or raise data.max_unknown_rate from {limit}."
                 )
+
+
+def _pool(corpus: Corpus, head: HeadSpec, limits: Limits) -> tuple[Pool, float]:
+    """The cuts that the head can learn from, and the share of all tokens that are unknown."""
+    tokenizer = Tokenizer(head.tokenizer)
+    counts = corpus.token_counts(head.text, tokenizer)
+    min_frames = counts.tokens
+    for output in filter(None, (head.ctc, head.mmi)):
+        needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
+        min_frames = np.maximum(min_frames, needed)
+    columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
+    pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
+    unknown_rate = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
+    return replace(pool, filtered={**corpus.dropped, **pool.filtered}), unknown_rate
 
 
 def _piece_seconds(config: Config, corpora: Mapping[str, Corpus]) -> float:

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +13,15 @@ import torch
 
 from mctrain.data.batch import Batch, Skipped
 from mctrain.data.noise import NOISE
-from mctrain.errors import UserError, require
+from mctrain.errors import UserError
 from mctrain.terminal import say
+from mctrain.training.config import SkipConfig
 from mctrain.training.tally import from_all_ranks
 
 SKIPPED = "skipped.jsonl"
 _STEPS = ""  # the name of their account, which no corpus has
 _MAX_COUNTED_CUTS = 100_000
 _DIVERGED_STEPS = 3  # in a row, after which the weights are not to be trusted
-
-
-@dataclass(frozen=True)
-class SkipConfig:
-    max_share: float = 0.05  # of a corpus's cuts, or of the steps
-    spare: int = 20  # faults beyond that share
-
-    def __post_init__(self) -> None:
-        require(0 <= self.max_share <= 1, "max_share", "from 0 to 1", self.max_share)
-        require(self.spare >= 0, "spare", "0 or more", self.spare)
-
-    def allowance(self, cuts: int) -> float:
-        """Bad cuts may all come at once, since batches are of like length."""
-        return self.spare + self.max_share * min(cuts, _MAX_COUNTED_CUTS)
 
 
 class Skips(pl.Callback):
@@ -72,30 +60,18 @@ class Skips(pl.Callback):
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         is_bad, self._step_is_bad = self._step_is_bad, None
-        culprits = []
-        if is_bad:
-            culprits = [
-                p.corpus for p in outputs["losses"] if not all(t.value.isfinite() for t in p.terms)
-            ]
-        self._suspects += [
-            (c, i) for c, i in zip(batch.origins, batch.ids, strict=True) if c in (culprits or [c])
-        ]
-        own = (
-            batch.skipped,
-            Counter(batch.origins),
-            bool(culprits),
-            self._suspects if is_bad else [],
-        )
-        skipped, tried, found, suspects = zip(*from_all_ranks(trainer, own), strict=True)
-        self._account_for_cuts(
-            trainer, [cut for cuts in skipped for cut in cuts], sum(tried, Counter())
-        )
+        culprits = [p.corpus for p in outputs["losses"] if not p.is_finite()] if is_bad else []
+        cuts = zip(batch.origins, batch.ids, strict=True)
+        self._suspects += [cut for cut in cuts if not culprits or cut[0] in culprits]
+        own = batch.skipped, Counter(batch.origins), culprits, self._suspects if is_bad else []
+        skipped, loaded, blamed, suspects = zip(*from_all_ranks(trainer, own), strict=True)
+        self._account_for_cuts(trainer, list(chain(*skipped)), sum(loaded, Counter()))
         if is_bad is not None:
             self._suspects = []
             # In float16 an overflow is how the loss's scale finds its size.
             scaler = getattr(trainer.precision_plugin, "scaler", None)
-            if not (is_bad and scaler and scaler.get_scale() > 1 and not any(found)):
-                self._account_for_step(trainer, is_bad, [cut for cuts in suspects for cut in cuts])
+            if not (is_bad and scaler and scaler.get_scale() > 1 and not any(blamed)):
+                self._account_for_step(trainer, is_bad, list(chain(*suspects)))
 
     def on_validation_batch_end(
         self,
@@ -106,9 +82,7 @@ class Skips(pl.Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._record(
-            trainer, [cut for cuts in from_all_ranks(trainer, batch.skipped) for cut in cuts]
-        )
+        self._record(trainer, list(chain(*from_all_ranks(trainer, batch.skipped))))
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         if self.has_diverged:
@@ -134,7 +108,9 @@ class Skips(pl.Callback):
         self.counts.update(faults)
         for corpus, cuts in self.cuts.items():
             tries = loaded.total() if corpus == NOISE else loaded[corpus] + faults[corpus]
-            if self._debt(corpus, faults[corpus], tries) > self.config.allowance(cuts):
+            # Bad cuts may all come at once, since batches are of like length.
+            allowance = self.config.spare + self.config.max_share * min(cuts, _MAX_COUNTED_CUTS)
+            if self._debt(corpus, faults[corpus], tries) > allowance:
                 reason = next(cut.reason for cut in skipped if cut.corpus == corpus)
                 raise UserError(
                     f"too much of {corpus} is unreadable: over "
@@ -174,7 +150,6 @@ class Skips(pl.Callback):
     def _write(self, trainer: pl.Trainer, lines: list[dict[str, Any]]) -> None:
         if trainer.is_global_zero:
             step = {"step": trainer.global_step}
+            text = "".join(json.dumps(step | line, ensure_ascii=False) + "\n" for line in lines)
             with self.path.open("a", encoding="utf-8") as file:
-                file.write(
-                    "".join(json.dumps(step | line, ensure_ascii=False) + "\n" for line in lines)
-                )
+                file.write(text)

@@ -15,16 +15,11 @@ def inherit(model: Recognizer, source: Recognizer, config: Config) -> Iterator[s
         yield f"New heads: {', '.join(new)}"
     for name, head in old.items():
         if name not in config.taught_heads():
-            drifts = (
-                ""
-                if config.freeze_encoder is True
-                else ", but the encoder that it hears will change"
-            )
-            yield f"Head {name} has no corpus to train on. It stays as it is{drifts}"
+            stays = f"Head {name} has no corpus to train on. It stays as it is"
+            is_frozen = config.freeze_encoder is True
+            yield stays if is_frozen else f"{stays}, but the encoder that it hears will change"
             continue
-        if gained := [
-            output for output in model.head(name).outputs if output not in head.outputs()
-        ]:
+        if gained := [own for own in model.head(name).outputs if own not in head.outputs()]:
             yield f"Head {name} gains new outputs: {', '.join(gained)}"
         for output in head.outputs():
             if not getattr(settings[name], output).weight:

@@ -11,7 +11,8 @@ from mctrain.errors import UserError
 from mctrain.inference.beam import beam_search
 from mctrain.inference.scorers.fusion import language_model
 from mctrain.inference.scorers.phrases import Phrases
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.losses import rnnt_loss
 from mctrain.models.frame_output import FrameOutputSpec
 from mctrain.models.head import Head, HeadSpec
@@ -45,12 +46,16 @@ ngram 3=1
 \\end\\
 """
 
+either_mark = pytest.mark.parametrize("head", [False, True], indirect=True, ids=["opens", "closes"])
+
 
 @pytest.fixture
-def head():
+def head(request):
     """Its tokens are blank, unknown, the word mark, A and B."""
     torch.manual_seed(0)
-    tokenizer = train_tokenizer(["AB A"], TokenizerConfig("characters"))
+    tokenizer = train_tokenizer(
+        ["AB A"], TokenizerConfig("characters"), getattr(request, "param", False)
+    )
     spec = HeadSpec(
         "x", TextRules(), tokenizer.model, TransducerSpec(8, 2), FrameOutputSpec("standard")
     )
@@ -132,6 +137,7 @@ def test_a_beam_of_one_is_greedy_search(head):
     ]
 
 
+@either_mark
 def test_each_whole_occurrence_of_a_phrase_earns_its_bonus(head):
     phrases, rng = ["a", "a ab", "ab a b", "b b"], np.random.default_rng(0)
     scorer = Phrases(phrases, head, 2)
@@ -153,6 +159,7 @@ def test_each_whole_occurrence_of_a_phrase_earns_its_bonus(head):
         ("", -0.3 - 0.9),
     ],
 )
+@either_mark
 def test_a_model_of_words_backs_off_as_arpa_says(head, tmp_path, text, log10):
     (tmp_path / "lm").write_bytes(b"\xef\xbb\xbf" + ARPA.replace("\n", "\r\n").encode())
     found = scored(language_model(tmp_path / "lm", head, 1, 0), head.tokenizer.encode(text))

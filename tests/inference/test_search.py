@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.models.head import Head, HeadSpec
 from mctrain.models.transducer import TransducerSpec
 from mctrain.text.rules import TextRules

@@ -65,3 +65,13 @@ def test_an_unusable_file_is_named(tmp_path, content):
     path.write_bytes(foreign_model(add_dummy_prefix=False) if content is None else content)
     with pytest.raises(UserError, match=r"bpe\.model"):
         Tokenizer.from_file(path)
+
+
+def test_the_mark_can_follow_each_word_of_characters():
+    tokenizer = train_tokenizer(["XB C"], TokenizerConfig("characters"), marks_ends=True)
+    ids = tokenizer.encode("XB C")
+    assert "".join(tokenizer.pieces[token] for token in ids) == "XB▁C▁"
+    assert tokenizer.closing_mark == ids[-1]
+    assert tokenizer.decode(ids) == "XB C"
+    assert [word for word, _ in tokenizer.words(ids)] == ["XB", "C"]
+    assert train_tokenizer(["XB C"], TokenizerConfig(), marks_ends=True).closing_mark is None

@@ -9,7 +9,8 @@ import mctrain
 from mctrain.cli.compose import compose_config
 from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES, ctc_topology, to_openfst_text
-from mctrain.inference.search import Search, SearchConfig
+from mctrain.inference.search import Search
+from mctrain.inference.search_config import SearchConfig
 from mctrain.models.frame_output import FrameOutputSpec
 from mctrain.models.head import Head, HeadSpec
 from mctrain.training.head_config import HeadConfig, MmiConfig

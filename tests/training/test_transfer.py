@@ -67,6 +67,7 @@ def test_a_pretrained_encoder_gives_each_row_what_its_library_gives_it_alone(
         "encoder=wav2vec2",
         f"encoder.name={tmp_path}/hf",
         "freeze_encoder=true",
+        "head.tokenizer.kind=characters",
     ]
     run("train", *overrides, "trainer.max_steps=2", f"run_dir={tmp_path}/run")
     (tmp_path / "hf").rename(tmp_path / "gone")
@@ -77,6 +78,7 @@ def test_a_pretrained_encoder_gives_each_row_what_its_library_gives_it_alone(
     )
     encoded, frames = model.network(inputs, torch.tensor(lengths))
     assert frames.tolist() == [27, 10, 0]
+    assert model.network.head("digits").tokenizer.closing_mark
     for row, length in enumerate(lengths[:2]):
         alone = extractor(
             inputs[row, :length].numpy(), sampling_rate=16000, return_tensors="pt"

@@ -62,18 +62,8 @@ def read(source: Source) -> Iterator[Item]:
             if (text := strip_markup(s.text_tn)) is None:
                 yield NO_SPEECH
             else:
-                yield Clip(
-                    place,
-                    s.sid,
-                    path,
-                    text,
-                    s.speaker,
-                    s.begin_time,
-                    s.end_time,
-                    None,
-                    audio.aid,
-                    FILLERS,
-                )
+                clip = Clip(place, s.sid, path, text, s.speaker, s.begin_time, s.end_time)
+                yield clip._replace(recording_id=audio.aid, unscored_words=FILLERS)
 
 
 def strip_markup(text: str) -> str | None:

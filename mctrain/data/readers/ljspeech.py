@@ -32,12 +32,8 @@ def read(source: Source) -> Iterator[Item]:
         if not name or not texts or any(texts[2:]):
             yield Fault(f"{place}: expected `ID|TEXT|SPELT-OUT TEXT`.")
         else:
-            yield Clip(
-                place,
-                name,
-                find_audio(listing.parent / "wavs" / name),
-                "".join(texts[1:]) or texts[0],
-            )
+            audio = find_audio(listing.parent / "wavs" / name)
+            yield Clip(place, name, audio, "".join(texts[1:]) or texts[0])
 
 
 def _listing(path: Path) -> Path:

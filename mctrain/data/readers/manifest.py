@@ -85,19 +85,14 @@ def _placed_lines(path: Path) -> Iterator[tuple[str, bytes]]:
     opened = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
     try:
         with io.BufferedReader(opened, 2**20) as file:
-            first, where = (
-                file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8),
-                f"{path}, line",
-            )
-            lines: Iterator[bytes] = chain(
-                [first], iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
-            )
+            first = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
+            rest = iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
+            lines: Iterator[bytes] = chain([first], rest)
+            where = f"{path}, line"
             if first.lstrip().startswith(b"["):
                 raws = msgspec.json.decode(b"".join(lines), type=list[msgspec.Raw])
-                lines, where = (
-                    (msgspec.json.format(raw, indent=-1) for raw in raws),
-                    f"{path}, item",
-                )
+                lines = (msgspec.json.format(raw, indent=-1) for raw in raws)
+                where = f"{path}, item"
             for number, line in enumerate(lines, 1):
                 if line := line.strip():
                     yield f"{where} {number}", line

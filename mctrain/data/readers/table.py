@@ -61,18 +61,9 @@ def _clips(source: Source) -> Iterator[Item]:
         except ValueError:
             yield Fault(f"{place}: start and end must be in seconds.")
             continue
-        name, recording = row.get("id") or id_from_path(written, start or 0), id_from_path(written)
-        yield Clip(
-            place,
-            name,
-            Path(written),
-            row["text"],
-            row.get("speaker"),
-            start or 0,
-            end,
-            None,
-            recording,
-        )
+        name, speaker = row.get("id") or id_from_path(written, start or 0), row.get("speaker")
+        clip = Clip(place, name, Path(written), row["text"], speaker, start or 0, end)
+        yield clip._replace(recording_id=id_from_path(written))
 
 
 def _seconds(row: dict[str, str], key: str) -> float | None:
@@ -101,24 +92,16 @@ def records(path: Path) -> Iterator[dict[str, str] | Fault]:
 def _open(path: Path) -> tuple[dict[str, int], int, Rows]:
     """The separator is the one under which a row is a header, or else a path and a text."""
     text = read_text(path)
-    for has_header in (True, False):
-        for separator in _SEPARATORS:
-            head = islice(_rows(text, separator, path), _ROWS_ABOVE_HEADER)
-            for skipped, (_, cells) in enumerate(head):
-                if has_header and {"audio", "text"} <= (columns := _columns(cells)).keys():
-                    _refuse_doubts(cells, columns, path)
-                    return (
-                        columns,
-                        len(cells),
-                        islice(_rows(text, separator, path), skipped + 1, None),
-                    )
-                if (
-                    not has_header
-                    and len(cells) == 2
-                    and cells[0].lower().endswith(AUDIO_SUFFIXES)
-                    and not skipped
-                ):
-                    return {"audio": 0, "text": 1}, 2, _rows(text, separator, path)
+    for separator in _SEPARATORS:
+        rows = _rows(text, separator, path)
+        for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
+            if {"audio", "text"} <= (columns := _columns(cells)).keys():
+                _refuse_doubts(cells, columns, path)
+                return columns, len(cells), rows
+    for separator in _SEPARATORS:
+        _, cells = next(_rows(text, separator, path), (0, []))
+        if len(cells) == 2 and cells[0].lower().endswith(AUDIO_SUFFIXES):
+            return {"audio": 0, "text": 1}, 2, _rows(text, separator, path)
     raise UserError(f"{path} needs a header row that names the columns `audio` and `text`.")
 
 

@@ -38,10 +38,8 @@ def read(source: Source) -> Iterator[Item]:
                 yield Dropped("tagged as no speech")
                 continue
             name = f"{talk}-{round(100 * float(start)):07}-{round(100 * float(end)):07}"
-            audio, side = (
-                find_audio(transcript.parents[1] / "sph" / talk),
-                int(channel.upper() in ("2", "B")),
-            )
+            audio = find_audio(transcript.parents[1] / "sph" / talk)
+            side = int(channel.upper() in ("2", "B"))
             yield Clip(place, name, audio, text, speaker, float(start), float(end), side, talk)
 
 

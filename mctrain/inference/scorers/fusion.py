@@ -1,5 +1,6 @@
 """Shallow fusion with an n-gram model, of tokens or of words."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,12 @@ _MAX_WORD_TOKENS = 50
 
 def language_model(path: Path, head: Head, weight: float, bonus: float) -> Scorer:
     """From an ARPA file, or else from a text file with a sentence on each line."""
-    first_lines = (line for _, (_, line) in zip(range(100), numbered_lines(path), strict=False))
+    first_lines = (line for _, line in islice(numbered_lines(path), 100))
     if "\\data\\" in first_lines or ".arpa" in path.name.lower():
         ngrams = read_arpa(path)
     else:
-        ngrams = estimate(
-            (head.rules(line) for _, line in numbered_lines(path)), head.tokenizer, _ORDER
-        )
+        sentences = (head.rules(line) for _, line in numbered_lines(path))
+        ngrams = estimate(sentences, head.tokenizer, _ORDER)
     is_of_tokens = any(symbol.startswith(WORD_MARK) for symbol in ngrams.symbols)
     try:
         return (TokenModel if is_of_tokens else WordModel)(ngrams, head, weight, bonus)
@@ -40,9 +40,7 @@ class TokenModel:
         numbers = {symbol: n for n, symbol in enumerate(ngrams.symbols)}
         self._absent = len(numbers)
         self._end = numbers.get(END, self._absent)
-        self.start = int(
-            self.trie.step(np.zeros(1, np.int64), numbers.get(START, self._absent))[1][0]
-        )
+        self.start = self.trie.after(numbers.get(START, self._absent))
         self._prepare(numbers, head)
 
     def _prepare(self, numbers: dict[str, int], head: Head) -> None:
@@ -65,12 +63,12 @@ class WordModel(TokenModel):
     """
 
     def _prepare(self, numbers: dict[str, int], head: Head) -> None:
-        spellings = {}
+        spellings, is_closed = {}, head.tokenizer.closing_mark is not None
         for word, number in numbers.items():
             tokens = head.tokenizer.encode(text := head.rules(word))
             usable = 0 < len(tokens) <= _MAX_WORD_TOKENS and head.tokenizer.unknown not in tokens
             if usable and " " not in text and not word.startswith("<"):
-                spellings[number] = tokens
+                spellings[number] = tokens[:-1] if is_closed else tokens
         if not spellings:
             raise UserError(f"has no word that head {head.name} can spell.")
         self._spelling, ends = Trie.of(padded(list(spellings.values())))
@@ -85,7 +83,8 @@ class WordModel(TokenModel):
             np.maximum.at(self._hope, self._spelling.parent[level], self._hope[level])
         self._hope[[0, self._lost]] = 0, self.trie.miss
         self._starts_word = np.array(head.tokenizer.starts_word)
-        self._first_nodes = self._children(np.zeros(1, np.int64))
+        root = np.zeros(1, np.int64)  # to which a mark that closes a word leads back
+        self._first_nodes = root if is_closed else self._children(root)
         self.start *= self._lost + 1
 
     def expand(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

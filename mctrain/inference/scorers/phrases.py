@@ -18,8 +18,6 @@ class Phrases:
     A phrase must end where a word does: ANN is not boosted in ANNA.
     """
 
-    start = 0
-
     def __init__(self, phrases: Iterable[str], head: Head, bonus: float) -> None:
         tokenizer = head.tokenizer
         spelt = {phrase: tokenizer.encode(head.rules(phrase)) for phrase in phrases}
@@ -34,7 +32,10 @@ class Phrases:
                 f"boosting needs phrases that head {head.name} can spell, "
                 f"of at most {_MAX_TOKENS} tokens each. Give one a line."
             )
-        self._trie, ends = Trie.of(padded(rows))
+        # Where marks close words, a text is read as if one had come before it.
+        mark = tokenizer.closing_mark
+        self._trie, ends = Trie.of(padded([[mark, *row[:-1]] for row in rows] if mark else rows))
+        self.start = self._trie.after(mark) if mark else 0
         self._starts_word, trie = np.array(tokenizer.starts_word), self._trie
         self._advance, self._earned = np.zeros((2, len(trie.parent)), np.float32)
         self._earned[ends] = 1
@@ -50,4 +51,4 @@ class Phrases:
         return self._advance[following] - self._advance[states, None] + earned, following
 
     def final(self, states: np.ndarray) -> np.ndarray:
-        return self._earned[states] - self._advance[states]
+        return self._earned[states] - self._advance[states] + self._advance[self.start]

@@ -47,6 +47,10 @@ class Trie:
         own = np.array(np.broadcast_to(labels, len(nodes)))
         return kernels.step(*self._tables(), np.ascontiguousarray(nodes), own)
 
+    def after(self, label: int) -> int:
+        """The node to which one label leads from the root."""
+        return int(self.step(np.zeros(1, np.int64), label)[1][0])
+
     def expand(self, nodes: np.ndarray, labels: int) -> tuple[np.ndarray, np.ndarray]:
         return kernels.expand(*self._tables(), np.ascontiguousarray(nodes), labels)
 

@@ -1,0 +1,59 @@
+"""Checks the `trainer` section of the config, which holds arguments of Lightning's Trainer."""
+
+import inspect
+import re
+from typing import Any
+
+from mctrain.errors import UserError, require, suggest
+
+FIXED: dict[str, Any] = {
+    "check_val_every_n_epoch": None,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "reload_dataloaders_every_n_epochs": 0,
+    "use_distributed_sampler": False,
+    "min_epochs": None,
+    "overfit_batches": 0,
+    "fast_dev_run": False,
+    "barebones": False,
+}
+HARDWARE = ("accelerator", "devices", "num_nodes")
+LIMITS = ("max_epochs", "max_steps", "max_time")
+_OURS = ("callbacks", "logger", "plugins", "default_root_dir", *FIXED)
+# Lightning takes seconds to import, so `plan` and `check` ask it only about other names than these.
+_USUAL = (
+    *HARDWARE,
+    *LIMITS,
+    "precision",
+    "gradient_clip_val",
+    "accumulate_grad_batches",
+    "val_check_interval",
+    "log_every_n_steps",
+)
+
+
+def check_arguments(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if name not in _USUAL:
+            _check_name(name)
+        if (name, value) in [("max_steps", -1), ("max_epochs", -1), ("limit_val_batches", 0)]:
+            continue
+        if name.endswith(("_steps", "_epochs", "_interval", "_batches")) and value is not None:
+            whole = isinstance(value, int) and value > 0
+            require(whole, f"trainer.{name}", "a whole number above 0", value)
+    time = arguments.get("max_time") or {}
+    is_time = isinstance(time, dict) or re.fullmatch(r"\d+(:\d\d){3}", str(time))
+    require(bool(is_time), "trainer.max_time", 'quoted "DD:HH:MM:SS", or {minutes: N}', time)
+    strategy = str(arguments.get("strategy") or "auto")
+    require(strategy == "auto" or strategy.startswith("ddp"), "trainer.strategy", "ddp", strategy)
+
+
+def _check_name(name: str) -> None:
+    from pytorch_lightning import Trainer
+
+    known = [own for own in inspect.signature(Trainer).parameters if own not in _OURS]
+    if name in _OURS:
+        raise UserError(f"trainer.{name} is managed by mctrain. Leave it out.")
+    if name not in known:
+        raise UserError(f"there is no setting trainer.{name}. {suggest(name, known)}")
