@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import soundfile
@@ -21,11 +22,13 @@ def librispeech() -> Corpus:
 def as_wav(corpus: Corpus, folder: Path, count: int) -> Path:
     """Writes `count` WAV files, going round the corpus if need be, and returns their table."""
     folder.mkdir(parents=True, exist_ok=True)
-    rows, sample = [], corpus.sample(count).rows
-    for number, utterance in enumerate(
-        corpus.each(sample[[n % len(sample) for n in range(count)]])
-    ):
-        soundfile.write(folder / f"{number}.wav", utterance.samples(), utterance.sample_rate)
-        rows.append(f"{number}.wav\t{utterance.text}\n")
+    rows, sample = [], list(corpus.each(corpus.sample(count).rows))
+    for number, utterance in zip(range(count), cycle(sample), strict=False):
+        path = folder / f"{number}.wav"
+        if number < len(sample):
+            soundfile.write(path, utterance.samples(), utterance.sample_rate)
+        else:
+            path.hardlink_to(folder / f"{number % len(sample)}.wav")
+        rows.append(f"{path.name}\t{utterance.text}\n")
     (folder / "table.tsv").write_text("".join(rows))
     return folder / "table.tsv"

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from lhotse.cut import MixedCut
 from lhotse.supervision import AlignmentItem
 from praatio.textgrid import IntervalTier, Textgrid
@@ -33,12 +34,7 @@ def _ctm(folder: Path) -> Iterator[Writer]:
 
     def write(utterance: Utterance, found: Alignment) -> None:
         supervision, offset = utterance.cut.supervisions[0], _offset(utterance)
-        channel = (
-            min(supervision.channel)
-            if isinstance(supervision.channel, list)
-            else supervision.channel
-        )
-        place = f"{escaped(supervision.recording_id, _CTM_SYNTAX)} {channel}"
+        place = f"{escaped(supervision.recording_id, _CTM_SYNTAX)} {np.min(supervision.channel)}"
         for w in found.words:
             write_line(
                 f"{place} {offset + w.start:.3f} {w.end - w.start:.3f} {w.word} {w.confidence:.4f}"
@@ -61,9 +57,8 @@ def _textgrid(folder: Path) -> Iterator[Writer]:
         for name, intervals in tiers.items():
             lasting = [interval for interval in intervals if interval[0] < interval[1]]
             grid.addTier(IntervalTier(name, lasting, 0, utterance.cut.duration))
-        with atomic_path(
-            folder / "textgrid" / f"{names(utterance.cut.id)}.TextGrid", sync=False
-        ) as path:
+        name = f"{names(utterance.cut.id)}.TextGrid"
+        with atomic_path(folder / "textgrid" / name, sync=False) as path:
             grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
 
     yield write

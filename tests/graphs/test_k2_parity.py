@@ -1,5 +1,6 @@
 """Our values against real k2's: those kept in k2_values.npz, or fresh ones from `make test-k2`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,9 +13,11 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from mctrain.graphs import Bigram, ctc_topology, read_graph, to_k2, trim
+from mctrain.lattice import pruned_ranges_to_lattice
 from mctrain.losses import Denominator, ctc_loss, mmi_loss
 from tests.graphs.enumeration import paths
 from tests.graphs.k2_cases import BIGRAM, FRAMES, TRANSCRIPTS, UNITS, scores
+from tests.losses.problems import Problem
 
 VALUES = os.environ.get("K2_GRAPH_VALUES", Path(__file__).with_name("k2_values.npz"))
 K2_PYTHON = os.environ.get("K2_ENVIRONMENT_PYTHON")
@@ -58,3 +61,30 @@ def test_real_k2_takes_our_graphs(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "k2", SimpleNamespace(Fsa=SimpleNamespace(from_str=from_str)))
     graph = ctc_topology(name, UNITS)
     assert sorted(paths(read_graph(to_k2(graph)), 3)) == sorted(paths(graph, 3))
+
+
+@pytest.mark.skipif(not K2_PYTHON, reason="needs real k2: make test-k2")
+@pytest.mark.parametrize("with_lengths", [False, True])
+def test_real_k2_finds_a_lattices_totals_and_posteriors(with_lengths, monkeypatch):
+    """The calls of `to_k2` are noted, and then made in k2's own Python."""
+    calls = SimpleNamespace(to=lambda device: calls)
+    stand_in = SimpleNamespace(
+        Fsa=SimpleNamespace(from_str=lambda text, **options: (text, options)),
+        create_fsa_vec=lambda fsas: setattr(calls, "fsas", fsas) or calls,
+    )
+    monkeypatch.setitem(sys.modules, "k2", stand_in)
+    problem = Problem.draw([(6, 4), (4, 1), (5, 0), (1, 2), (3, 5)])
+    ranges, (targets, frames, tokens) = problem.ranges(3), problem.transcripts
+    lengths = tokens if with_lengths else None
+    lattice = pruned_ranges_to_lattice(ranges, frames, targets, problem.logits(ranges), lengths)
+    lattice.to_k2()
+    script = f"""import k2, torch
+vector = k2.create_fsa_vec([k2.Fsa.from_str(text, **options) for text, options in {calls.fsas!r}])
+vector.scores = scores = torch.tensor({calls.scores.tolist()!r}, requires_grad=True)
+totals = vector.get_tot_scores(use_double_scores=True, log_semiring=True)
+totals.sum().backward()
+print([vector.labels.tolist(), totals.tolist(), scores.grad.tolist()])"""
+    labels, totals, posteriors = json.loads(subprocess.check_output([K2_PYTHON, "-c", script]))
+    assert labels == lattice.label.tolist()
+    assert totals == pytest.approx(lattice.totals().tolist(), abs=1e-4)
+    assert posteriors == pytest.approx(lattice.arc_posteriors().tolist(), abs=1e-4)

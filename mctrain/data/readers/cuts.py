@@ -141,19 +141,15 @@ def split_cut(cut: Cut) -> Iterator[Cut | Dropped]:
     if not cut.supervisions:
         yield Dropped("no supervision")
     if not is_filled:  # else they are the neighbours that lhotse's trimming leaves in
-        yield from [Dropped("a supervision that runs outside its cut")] * (
-            len(cut.supervisions) - len(inside)
-        )
+        outside = len(cut.supervisions) - len(inside)
+        yield from [Dropped("a supervision that runs outside its cut")] * outside
     kept = {supervision.id for supervision in inside}
     cut = cut.filter_supervisions(lambda supervision: supervision.id in kept)
     if is_filled and len(inside) == 1:
         pieces = [cut]
     else:
-        cut = (
-            cut
-            if isinstance(cut, MixedCut)
-            else cut.map_supervisions(lambda s: s.trim(cut.duration))
-        )
+        if not isinstance(cut, MixedCut):
+            cut = cut.map_supervisions(lambda s: s.trim(cut.duration))
         pieces = cut.trim_to_supervisions(keep_overlapping=False)
     for piece in pieces:
         text = strip_markup(piece.supervisions[0].text or "")

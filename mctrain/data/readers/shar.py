@@ -63,9 +63,8 @@ def stream(shard: dict[str, Path]) -> CutSet:
 
 def fetch_data(cut: Cut) -> None:
     """If an indexed cut's data lies in a tar, put it in the cut."""
-    for field, (tar, name, offset, size) in (
-        (getattr(cut, "custom", None) or {}).get(_PLACES, {}).items()
-    ):
+    custom = getattr(cut, "custom", None) or {}
+    for field, (tar, name, offset, size) in custom.get(_PLACES, {}).items():
         with Path(tar).open("rb") as file:
             file.seek(offset)
             fill_shar_placeholder(getattr(cut, field), file.read(size), name)

@@ -20,6 +20,7 @@ from mctrain.kernels.trellis import Trellis
 _MAX_LANES = 16
 _HISTORY_ELEMENTS = 2**26  # for each thread: a larger graph gets fewer lanes
 _TRUSTED = 2.0**-36  # `exp` drops terms under 2**-63, which cannot matter to a sum above this
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]  # see `graph_sums`
 
 
 def graph_sums(
@@ -53,8 +54,17 @@ def _factors(weights: Tensor, top: float, dtype: torch.dtype) -> np.ndarray:
 
 
 @kernel
-def _sum_blocks(  # type: ignore[no-untyped-def]
-    levels, unit, incoming, outgoing, scores, lengths, blocks, threads, totals, occupancy
+def _sum_blocks(
+    levels: np.ndarray,
+    unit: np.ndarray,
+    incoming: Edges,
+    outgoing: Edges,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    blocks: np.ndarray,
+    threads: int,
+    totals: np.ndarray,
+    occupancy: np.ndarray,
 ) -> None:
     for thread in numba.prange(threads):
         for block in range(thread, len(blocks), threads):
@@ -71,8 +81,15 @@ def _sum_blocks(  # type: ignore[no-untyped-def]
 
 
 @serial
-def _forward(  # type: ignore[no-untyped-def]
-    bounds, unit, edges, scores, lengths, rows, totals, remember
+def _forward(
+    bounds: np.ndarray,
+    unit: np.ndarray,
+    edges: Edges,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+    totals: np.ndarray,
+    remember: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill in `totals`. Return each frame's level 0, relative to its best node, and that node."""
     frames, lanes = lengths[rows[0]], len(rows)
@@ -100,8 +117,17 @@ def _forward(  # type: ignore[no-untyped-def]
 
 
 @serial
-def _backward(  # type: ignore[no-untyped-def]
-    bounds, unit, edges, scores, lengths, rows, totals, history, shifts, occupancy
+def _backward(
+    bounds: np.ndarray,
+    unit: np.ndarray,
+    edges: Edges,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+    totals: np.ndarray,
+    history: np.ndarray,
+    shifts: np.ndarray,
+    occupancy: np.ndarray,
 ) -> None:
     """Level 0 holds the next frame's values, with its scores, until it is relaxed itself."""
     values = np.full((bounds[-1] - bounds[0], len(rows)), -np.inf)
@@ -131,7 +157,7 @@ def _scratch(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 @serial
-def _relax(values: np.ndarray, base: int, low: int, high: int, edges: Any, scratch: Any) -> None:
+def _relax(values: np.ndarray, base: int, low: int, high: int, edges: Edges, scratch: Any) -> None:
     """Set each of the nodes low to high to the log sum over its edges."""
     first, neighbour, weight, factor, top = edges
     probabilities, sums, shifts, peaks = scratch
@@ -155,11 +181,8 @@ def _relax(values: np.ndarray, base: int, low: int, high: int, edges: Any, scrat
                 candidate = values[np.uint32(neighbour[edge]), lane] + weight[edge]
                 total += exp(sums.dtype.type(candidate - shift))
             shifts[n, lane], sums[n, lane] = shift, total
-    fresh, flat_sums, flat_shifts = (
-        values[low - base : high - base].reshape(-1),
-        sums.reshape(-1),
-        shifts.reshape(-1),
-    )
+    fresh = values[low - base : high - base].reshape(-1)
+    flat_sums, flat_shifts = sums.reshape(-1), shifts.reshape(-1)
     for cell in range(len(fresh)):
         fresh[cell] = flat_shifts[cell] + log(flat_sums[cell])
 
@@ -182,8 +205,13 @@ def _multiply(
 
 
 @serial
-def _read_frame(  # type: ignore[no-untyped-def]
-    values, unit, scores, lengths, rows, t
+def _read_frame(
+    values: np.ndarray,
+    unit: np.ndarray,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+    t: int,
 ) -> None:
     for lane, row in enumerate(rows):
         inside, frame = t < lengths[row], scores[row, t]

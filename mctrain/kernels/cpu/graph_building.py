@@ -1,6 +1,6 @@
 """The loops that build graphs. They run on the host, whatever device scores the graphs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ class ArcTable(NamedTuple):
     destination: np.ndarray
 
 
+_Integer = int | np.integer
+
+
 @serial
 def pair_arcs(
     left: ArcTable, right: ArcTable, left_start: int, right_starts: np.ndarray, max_arcs: int
@@ -29,18 +32,18 @@ def pair_arcs(
     (source, destination, left arc or -1, right arc or -1). It gives up once past `max_arcs`.
     """
     keys = [np.int64(0)][:0]  # (left state, right state, whether right has moved alone), packed
-    numbers = {np.int64(-1): np.int64(0)}
+    numbers: dict[Any, Any] = {np.int64(-1): np.int64(0)}
     arcs = [np.int32(0)][:0]
     starts = np.empty(len(right_starts), np.int64)
 
-    def number(a, b, moved):  # type: ignore[no-untyped-def]
+    def number(a: _Integer, b: _Integer, moved: int) -> int:
         key = np.int64(a) << 32 | np.int64(b) << 1 | moved
         found = numbers.setdefault(key, len(keys))
         if found == len(keys):
             keys.append(key)
         return found
 
-    def add(source, destination, left_arc, right_arc):  # type: ignore[no-untyped-def]
+    def add(source: int, destination: int, left_arc: int, right_arc: int) -> None:
         for value in (
             np.int32(source),
             np.int32(destination),

@@ -9,8 +9,15 @@ from mctrain.kernels.cpu.launch import serial
 
 
 @serial
-def step(  # type: ignore[no-untyped-def]
-    first, label, score, link, backoff, miss, nodes, labels
+def step(
+    first: np.ndarray,
+    label: np.ndarray,
+    score: np.ndarray,
+    link: np.ndarray,
+    backoff: np.ndarray,
+    miss: float,
+    nodes: np.ndarray,
+    labels: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each node's score for one label, and the node that follows. The root's failure is `miss`."""
     scores, following = np.zeros(len(nodes), np.float32), np.zeros(len(nodes), np.int64)
@@ -29,8 +36,15 @@ def step(  # type: ignore[no-untyped-def]
 
 
 @serial
-def expand(  # type: ignore[no-untyped-def]
-    first, label, score, link, backoff, miss, nodes, count
+def expand(
+    first: np.ndarray,
+    label: np.ndarray,
+    score: np.ndarray,
+    link: np.ndarray,
+    backoff: np.ndarray,
+    miss: float,
+    nodes: np.ndarray,
+    count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `step`, for each of the first `count` labels."""
     scores = np.empty((len(nodes), count), np.float32)

@@ -18,8 +18,16 @@ def graph_viterbi(trellis: Trellis, scores: Tensor, lengths: Tensor) -> tuple[Te
 
 
 @kernel
-def _viterbi(  # type: ignore[no-untyped-def]
-    levels, unit, first, neighbour, weight, scores, lengths, totals, choices
+def _viterbi(
+    levels: np.ndarray,
+    unit: np.ndarray,
+    first: np.ndarray,
+    neighbour: np.ndarray,
+    weight: np.ndarray,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    totals: np.ndarray,
+    choices: np.ndarray,
 ) -> None:
     for row in numba.prange(len(scores)):
         bounds = levels[np.int64(row) % len(levels)]
@@ -50,8 +58,13 @@ def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, found: Tenso
 
 
 @kernel
-def _trace(  # type: ignore[no-untyped-def]
-    levels, neighbour, choices, lengths, found, edges
+def _trace(
+    levels: np.ndarray,
+    neighbour: np.ndarray,
+    choices: np.ndarray,
+    lengths: np.ndarray,
+    found: np.ndarray,
+    edges: np.ndarray,
 ) -> None:
     for row in numba.prange(len(lengths)):
         bounds = levels[np.int64(row) % len(levels)]
