@@ -21,7 +21,7 @@ from mctrain.data.soundfiles import audio_files
 from mctrain.export.sherpa import export
 from mctrain.inference.aligner import Aligner
 from mctrain.inference.encoding import Padded, encode
-from mctrain.inference.reading import input_blocks
+from mctrain.inference.reading import whole_input
 from mctrain.inference.search import Search
 from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.transcription import Transcriber
@@ -71,7 +71,7 @@ def against_the_encoder(model: Recognizer, head: str | None, paths: list[Path]) 
     }
     inputs: list[torch.Tensor] = []
     while paths and sum(map(model.frontend.seconds, inputs)) < SAMPLE_SECONDS:
-        inputs.append(torch.cat(list(input_blocks(paths.pop(), model.frontend))))
+        inputs.append(whole_input(paths.pop(), model.frontend))
     tokens = [found.tokens for found in searches[1].inputs([own] for own in inputs)]
     durations, aligner = list(map(model.frontend.seconds, inputs)), Aligner.of(model, head)
     encoded = encode(model, inputs)

@@ -11,8 +11,6 @@ corpora:
   libri: {weight: 0.7}
   giga: {weight: 0.3, valid: null, test: null}
 head:
-  tokenizer:
-    kind: characters # which this encoder was trained to tell apart
   transducer:
     weight: 0
   ctc:

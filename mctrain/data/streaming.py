@@ -1,6 +1,7 @@
 """A sampler for data that is read in order: a thin layer over lhotse's mux, bucketing and zip."""
 
 import random
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from lhotse.dataset.sampling.base import CutSampler
 from mctrain.data.audio import Utterance
 from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
-from mctrain.data.index import id_hash
+from mctrain.data.index import Index, id_hash
 from mctrain.data.readers import shar
 from mctrain.data.readers.cuts import has_usable_features, split_cut
 from mctrain.data.readers.entry import Dropped
@@ -27,7 +28,13 @@ from mctrain.mixing.pool import Pool
 _MAX_BUCKETS = 30
 _BATCHES_PER_BUCKET = 4  # an epoch too short for this gets fewer buckets
 _ROWS_PER_SHARD = 1000  # a manifest is read as if it had shards of this size
-_Shard = Callable[[], Iterable[Cut]]
+
+
+@dataclass(frozen=True)
+class _Shard:
+    read: Callable[[], Iterable[Cut]]
+    size: Callable[[], int]  # so that an epoch can pass over it unread
+    root: Path
 
 
 @dataclass(frozen=True)
@@ -48,33 +55,49 @@ class _Window:
 
     def __iter__(self) -> Iterator[Cut]:
         first_pass, skipped = divmod(self.span.start, len(self.pool.rows))
-        cuts = chain.from_iterable(map(self._pass, count(first_pass)))
-        return islice(cuts, skipped, skipped + len(self))
+        later = map(self._pass, count(first_pass + 1))
+        return islice(chain(self._pass(first_pass, skipped), chain.from_iterable(later)), len(self))
 
-    def _pass(self, number: int) -> Iterator[Cut]:
+    def _pass(self, number: int, skipped: int = 0) -> Iterator[Cut]:
         rng = np.random.default_rng(batch_seed(self.seed, number))
         shards = list(self._shards(rng))
         rng.shuffle(shards)
-        for read, root in shards:
-            for cut in read():
+        for shard in shards:
+            if skipped and skipped >= (size := shard.size()):
+                skipped -= size
+                continue
+            for cut in islice(shard.read(), skipped, None):
                 # lhotse passes on cuts alone, so each takes along what makes it an utterance.
-                cut.origin, cut.root = self.corpus.name, root
+                cut.origin, cut.root = self.corpus.name, shard.root
                 yield cut
+            skipped = 0
 
-    def _shards(self, rng: np.random.Generator) -> Iterator[tuple[_Shard, Path]]:
+    def _shards(self, rng: np.random.Generator) -> Iterator[_Shard]:
         first, rows = 0, self.pool.rows
         for index, root in zip(self.corpus.indexes, self.corpus.roots, strict=True):
             own = rows[(first <= rows) & (rows < first + len(index))] - first
             first += len(index)
             if shar.recognizes(Path(index.source.path)):
                 usable = np.sort(index.id_hashes[own])
-                for shard in shar.shards(index.source):
-                    yield partial(_usable_cuts, shard, usable), root
+                for files in shar.shards(index.source):
+                    read = partial(_usable_cuts, files, usable)
+                    yield _Shard(read, partial(_count_in, files, index, own), root)
             else:
                 # A manifest is often sorted, and an epoch may take only a part of it.
                 rng.shuffle(own)
-                for start in range(0, len(own), _ROWS_PER_SHARD):
-                    yield partial(index.cuts, own[start : start + _ROWS_PER_SHARD]), root
+                for part in np.split(own, range(_ROWS_PER_SHARD, len(own), _ROWS_PER_SHARD)):
+                    yield _Shard(partial(index.cuts, part), partial(len, part), root)
+
+
+def _count_in(shard: dict[str, Path], index: Index, rows: np.ndarray) -> int:
+    """How many of these rows, which are in order, it holds. Its tars are not read."""
+
+    def shard_of(row: int) -> str:
+        [cut] = index.cuts([row])
+        return shar.shard_number(shar.tar_of(cut))
+
+    number = shar.shard_number(shard["cuts"])
+    return bisect_right(rows, number, key=shard_of) - bisect_left(rows, number, key=shard_of)
 
 
 def _usable_cuts(shard: dict[str, Path], usable_hashes: np.ndarray) -> Iterator[Cut]:

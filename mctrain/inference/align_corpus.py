@@ -82,12 +82,10 @@ def _aligned(aligner: Aligner, corpus: Corpus) -> Iterator[tuple[Utterance, Alig
         ready = {}
         for n, utterance in enumerate(utterances):
             try:
-                tokens = aligner.tokens(utterance.text, seconds := utterance.cut.duration)
-                ready[n] = utterance.load(aligner.model.frontend), tokens, seconds
+                ready[n] = aligner.prepare(utterance.text, utterance.cut.duration, utterance.load)
             except UserError as error:
                 found[n] = error
-        if ready:
-            found.update(zip(ready, aligner.align(*zip(*ready.values(), strict=True)), strict=True))
+        found.update(zip(ready, aligner.align(list(ready.values())), strict=True))
         for n, utterance in enumerate(utterances):
             if isinstance(result := found[n], Alignment):
                 result = result.as_written(utterance.text, aligner.head.rules)

@@ -1,6 +1,6 @@
 """Finds when each token of a known text is spoken."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from mctrain.errors import UserError
+from mctrain.features.frontend import Frontend
 from mctrain.inference.alignment import Alignment
 from mctrain.inference.encoding import Encoded, Padded, encode_joined, like_lengths
 from mctrain.kernels import kernels_for
@@ -26,6 +27,15 @@ _BATCHES_AT_ONCE = 4  # of the encoder's
 
 
 @dataclass(frozen=True)
+class Spoken:
+    """An utterance that is ready to be aligned."""
+
+    inputs: Tensor
+    tokens: list[int]
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Aligner:
     """An utterance that cannot be aligned gives a UserError in its alignment's place."""
 
@@ -40,8 +50,8 @@ class Aligner:
             return cls(model, chosen, chosen.timing)
         return cls(model, chosen, chosen.output(output))
 
-    def tokens(self, text: str, seconds: float) -> list[int]:
-        """Raises if the utterance cannot be aligned, as far as that shows without its audio."""
+    def prepare(self, text: str, seconds: float, load: Callable[[Frontend], Tensor]) -> Spoken:
+        """Raises if it cannot be read, or before reading if it plainly cannot be aligned."""
         if seconds > MAX_SECONDS:
             raise UserError(
                 f"it lasts {seconds:,.0f} s, and the limit is {MAX_SECONDS:,}. Split it."
@@ -54,13 +64,13 @@ class Aligner:
             raise UserError(
                 f"its frames times its tokens are {cells:,}, and the limit is {limit:,}. Split it."
             )
-        return tokens
+        return Spoken(load(self.model.frontend), tokens, seconds)
 
     @torch.inference_mode()
-    def align(
-        self, inputs: Sequence[Tensor], tokens: Sequence[Sequence[int]], seconds: Sequence[float]
-    ) -> list[Alignment | UserError]:
-        return self.align_encoded(encode_joined(self.model, inputs), tokens, seconds)
+    def align(self, items: Sequence[Spoken]) -> list[Alignment | UserError]:
+        encoded = encode_joined(self.model, [item.inputs for item in items])
+        tokens, seconds = [item.tokens for item in items], [item.seconds for item in items]
+        return self.align_encoded(encoded, tokens, seconds)
 
     def align_encoded(
         self, encoded: Sequence[Encoded], tokens: Sequence[Sequence[int]], seconds: Sequence[float]

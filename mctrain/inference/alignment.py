@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mctrain.text import WORD_MARK
 from mctrain.text.rules import TextRules
-from mctrain.text.tokenizer import WORD_MARK, Tokenizer
+from mctrain.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from mctrain.lattice import TokenPath
@@ -53,8 +54,8 @@ class Alignment:
     ) -> Self:
         """With the words as the tokens spell them. No time is past `seconds`."""
         # Tokens that start on one frame share it equally.
-        first, stop = path.frames.searchsorted([path.frames, path.frames + 1])
-        place, sharing = np.arange(len(ids)) - first, stop - first
+        first, after = path.frames.searchsorted([path.frames, path.frames + 1])
+        place, sharing = np.arange(len(ids)) - first, after - first
         ends = np.where(
             place + 1 == sharing, path.last_frames + 1, path.frames + (place + 1) / sharing
         )
@@ -66,9 +67,10 @@ class Alignment:
         words = []
         for text, span in tokenizer.words(ids):
             confidence = round(math.exp(sum(token.log_prob for token in tokens[span])), 4)
-            words.append(
-                Word(text, _start(tokens, span.start), _end(tokens, span.stop), confidence)
-            )
+            start, stop = span.start, span.stop
+            if mark := tokenizer.closing_mark:  # it is timed as if it opened the next word
+                start, stop = max(start - 1, 0), stop - (ids[stop - 1] == mark)
+            words.append(Word(text, _start(tokens, start), _end(tokens, stop), confidence))
         return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
 
     def as_written(self, text: str, rules: TextRules) -> Self:

@@ -5,12 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.inference.aligner import Aligner
+from mctrain.inference.aligner import Aligner, Spoken
 from mctrain.inference.alignment import Alignment
 from mctrain.inference.encoding import Padded, encode, like_lengths
 from mctrain.inference.greedy import greedy
@@ -40,21 +39,22 @@ def emission_delay(
     aligner = Aligner.of(model, head.name)
     sample = list(_sample(corpus, aligner))
     delays: list[float] = []
-    for rows in like_lengths(model, [inputs for inputs, _, _ in sample]):
-        inputs, tokens, durations = zip(*(sample[row] for row in rows), strict=True)
+    for rows in like_lengths(model, [item.inputs for item in sample]):
+        items = [sample[row] for row in rows]
         batch, contexts = (
-            Padded.of(encode(model, inputs, chunking)),
+            Padded.of(encode(model, [item.inputs for item in items], chunking)),
             output.predictor.start(len(rows)),
         )
         emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
-        truths = aligner.align(inputs, tokens, durations)
-        for own, truth, seconds in zip(emitted.cpu().numpy(), truths, durations, strict=True):
+        for item, own, truth in zip(
+            items, emitted.cpu().numpy(), aligner.align(items), strict=True
+        ):
             if isinstance(truth, Alignment):
                 frames = np.flatnonzero(own != BLANK)
                 heard = (frames // chunking.frames + 1) * chunking.frames
                 times = heard * model.encoder.frame_seconds + LOOKAHEAD / FRAMES_PER_SECOND
                 words = head.tokenizer.words(own[frames].tolist())
-                timed = [(word, min(times[span.stop - 1], seconds)) for word, span in words]
+                timed = [(word, min(times[span.stop - 1], item.seconds)) for word, span in words]
                 delays += _delays(truth, timed)
     if not delays:
         return None
@@ -63,13 +63,12 @@ def emission_delay(
     return {"mean": mean, "median": median, "p90": high, "words": len(delays)}
 
 
-def _sample(corpus: Corpus, aligner: Aligner) -> Iterator[tuple[Tensor, list[int], float]]:
-    """The inputs, tokens and seconds of some utterances that can be read and aligned."""
+def _sample(corpus: Corpus, aligner: Aligner) -> Iterator[Spoken]:
+    """Some utterances that can be read and aligned."""
     for utterance in corpus.each(corpus.sample(_MAX_UTTERANCES).rows):
         if (seconds := utterance.cut.duration) <= _MAX_SECONDS:
             with suppress(UserError):
-                tokens = aligner.tokens(utterance.text, seconds)
-                yield utterance.load(aligner.model.frontend), tokens, seconds
+                yield aligner.prepare(utterance.text, seconds, utterance.load)
 
 
 def _delays(truth: Alignment, emitted: list[tuple[str, float]]) -> Iterator[float]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-import torch
 
 from mctrain.data.source import EvaluationSet
 from mctrain.errors import UserError
 from mctrain.inference.alignment import Alignment
-from mctrain.inference.reading import input_blocks, seconds_of
+from mctrain.inference.reading import seconds_of, whole_input
 from mctrain.inference.search import Hypothesis, Search
 from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.stream import Stream
@@ -40,11 +40,9 @@ class Model:
     def heads(self) -> list[str]:
         return [head.name for head in self.network.spec.heads]
 
-    def transcribe(
-        self, audio: File, head: str | None = None, output: str | None = None, **search: Any
-    ) -> Hypothesis:
-        """Recognise a file of any length. `output` and `search` are fields of `SearchConfig`."""
-        [found] = self.transcribe_all([audio], head, output=output, **search)
+    def transcribe(self, audio: File, head: str | None = None, **search: Any) -> Hypothesis:
+        """Recognise a file of any length. `search` takes the fields of `SearchConfig`."""
+        [found] = self.transcribe_all([audio], head, **search)
         if isinstance(found, UserError):
             raise found
         return found
@@ -79,11 +77,9 @@ class Model:
         aligner, path = Aligner.of(self.network, head, output), Path(audio)
         seconds = seconds_of(path)
         try:
-            tokens = aligner.tokens(text, seconds)
+            [found] = aligner.align([aligner.prepare(text, seconds, partial(whole_input, path))])
+            if isinstance(found, UserError):
+                raise found
         except UserError as error:
             raise UserError(f"cannot align {path}: {error}") from error
-        inputs = torch.cat(list(input_blocks(path, self.network.frontend)))
-        [found] = aligner.align([inputs], [tokens], [seconds])
-        if isinstance(found, UserError):
-            raise UserError(f"cannot align {path}: {found}")
         return found.as_written(text, aligner.head.rules)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
 from soundfile import SoundFile
 from torch import Tensor
 
@@ -16,6 +17,10 @@ from mctrain.features.stream import FeatureStream
 def input_blocks(path: Path, frontend: Frontend) -> Iterator[Tensor]:
     with _opened(path) as audio:
         yield from FeatureStream(frontend, audio.samplerate).over(mono_blocks(audio))
+
+
+def whole_input(path: Path, frontend: Frontend) -> Tensor:
+    return torch.cat(list(input_blocks(path, frontend)))
 
 
 def seconds_of(path: Path) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from kaldialign import edit_distance
+from rapidfuzz.distance import Levenshtein
 
 from mctrain.kernels.cpu.edits import word_pairs
 
@@ -27,7 +27,7 @@ class Score:
         deletions, insertions = len(pairs) - len(found), len(pairs) - len(expected)
         substitutions = sum(said != heard for said, heard in pairs) - deletions - insertions
         characters, spelt = "".join(expected), "".join(found)
-        character_errors = edit_distance(characters, spelt)["total"] if characters else len(spelt)
+        character_errors = Levenshtein.distance(characters, spelt)
         return cls(
             1,
             len(expected),

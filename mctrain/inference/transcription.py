@@ -1,6 +1,5 @@
 """From audio files to words, in memory that depends on neither their number nor their length."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
@@ -11,16 +10,14 @@ import torch
 from torch import Tensor
 
 from mctrain.errors import UserError
-from mctrain.features import FRAMES_PER_SECOND
-from mctrain.inference.alignment import Alignment, Word
+from mctrain.inference.alignment import Alignment
 from mctrain.inference.encoding import Encoded, Padded, encode
 from mctrain.inference.pieces import Piece, pieces
 from mctrain.inference.reading import input_blocks
+from mctrain.inference.seams import joined, own_words
 from mctrain.inference.search import Hypothesis, Search
 from mctrain.models.recognizer import Recognizer
-from mctrain.text.tokenizer import Tokenizer
 
-_MAX_WORD_SECONDS = 1.9  # what is longer would not fit in a piece's margins
 _SECONDS_AT_ONCE = 900  # sorted by length together, and searched together
 _Group = list[tuple[int, Piece | UserError]]  # each with the number of its utterance
 
@@ -43,7 +40,7 @@ class Transcriber:
             if len(parts) == 1 or isinstance(parts[-1], UserError):
                 yield parts[-1]
             else:
-                yield _joined(cast(list[Hypothesis], parts), self.search.head.tokenizer)
+                yield joined(cast(list[Hypothesis], parts), self.search.head.tokenizer)
 
     def _groups(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[_Group]:
         group: _Group = []
@@ -71,7 +68,7 @@ class Transcriber:
         if timed := [n for n, needs in enumerate(needs_times) if needs and found[n].tokens]:
             alignments = self._align([encoded[n] for n in timed], [found[n].tokens for n in timed])
             for n, alignment in zip(timed, alignments, strict=True):
-                found[n] = self._own_words(own[n], found[n], alignment)
+                found[n] = own_words(own[n], found[n], alignment, self.search.head.tokenizer)
         results = iter(found)
         return [(n, next(results) if isinstance(item, Piece) else item) for n, item in group]
 
@@ -97,45 +94,3 @@ class Transcriber:
             if isinstance(found, UserError):
                 [found] = finder.align_encoded([encoded[n]], [tokens[n]], [seconds[n]])
             yield cast(Alignment, found)
-
-    def _own_words(self, piece: Piece, found: Hypothesis, alignment: Alignment) -> Hypothesis:
-        """A word in a margin is heard twice. It belongs to the piece that owns its middle."""
-        shift, words = piece.start / FRAMES_PER_SECOND, []
-        tokens: list[int] = []
-        for word, span in _units(alignment, self.search.head.tokenizer):
-            start, end = round(word.start + shift, 4), round(word.end + shift, 4)
-            middle = FRAMES_PER_SECOND * (start + end) / 2
-            if piece.own_start <= middle < (piece.own_stop or math.inf):
-                words.append(replace(word, start=start, end=end))
-                tokens += found.tokens[span]
-        if piece.is_whole:
-            return replace(found, words=tuple(words))
-        return Hypothesis("", tuple(tokens), words=tuple(words))
-
-
-def _units(alignment: Alignment, tokenizer: Tokenizer) -> Iterator[tuple[Word, slice]]:
-    """Words with their tokens' places. Without spaces in the script, tokens stand in for words."""
-    ids = [token.id for token in alignment.tokens]
-    for word, (_, span) in zip(alignment.words, tokenizer.words(ids), strict=True):
-        if word.end - word.start <= _MAX_WORD_SECONDS or span.stop - span.start <= 2:
-            yield word, span
-            continue
-        first = span.start
-        for token in alignment.tokens[span]:
-            if text := tokenizer.decode([token.id]):
-                own, first = slice(first, token.position + 1), token.position + 1
-                yield Word(text, token.start, token.end, round(math.exp(token.log_prob), 4)), own
-
-
-def _joined(parts: Sequence[Hypothesis], tokenizer: Tokenizer) -> Hypothesis:
-    words: list[Word] = []
-    for word in chain.from_iterable(part.words for part in parts):
-        if words and words[-1].end > word.start:  # two pieces may differ by a frame
-            words[-1] = replace(words[-1], end=max(word.start, words[-1].start))
-        words.append(word)
-    tokens: list[int] = []
-    for part in parts:
-        if (mark := tokenizer.closing_mark) and tokens and part.tokens and part.tokens[0] != mark:
-            tokens.append(mark)  # a piece's last mark is in none of its words
-        tokens += part.tokens
-    return Hypothesis(tokenizer.decode(tokens), tuple(tokens), words=tuple(words))

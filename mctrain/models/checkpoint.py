@@ -1,7 +1,7 @@
 """The checkpoint format: a whole model as plain values and tensors."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -66,4 +66,30 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise UserError(f"{path} is a PyTorch file, but not an mctrain checkpoint.")
     if (version := checkpoint["mctrain_format"]) != FORMAT_VERSION:
         raise UserError(f"{path} has format {version}, which needs a newer mctrain. Upgrade it.")
+    _check_spec(checkpoint, path)
     return checkpoint
+
+
+def _check_spec(checkpoint: Checkpoint, path: Path) -> None:
+    """A later version may add an encoder or a field to this format. None may be passed over."""
+    if missing := [key for key in MODEL_KEYS if key not in checkpoint]:
+        raise UserError(f"{path} is a damaged checkpoint: it has no {missing[0]}.")
+    try:
+        known = msgspec.to_builtins(spec_of(checkpoint), builtin_types=[bytes])
+        unknown = next(_unknown_fields(checkpoint["spec"], known), None)
+    except (KeyError, TypeError, msgspec.ValidationError) as error:
+        unknown = str(error)
+    if unknown:
+        raise UserError(
+            f"{path} describes a model that this mctrain does not know ({unknown}). "
+            "It may need a newer one."
+        )
+
+
+def _unknown_fields(stored: Any, known: Any) -> Iterator[str]:
+    if isinstance(stored, dict):
+        for name, value in stored.items():
+            yield from _unknown_fields(value, known[name]) if name in known else [name]
+    elif isinstance(stored, list):
+        for pair in zip(stored, known, strict=True):
+            yield from _unknown_fields(*pair)

@@ -1,6 +1,7 @@
 """A pretrained wav2vec 2.0, HuBERT or WavLM encoder, from Hugging Face or from a folder."""
 
 import json
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from mctrain.errors import UserError, optional_module
+from mctrain.errors import UserError, optional_module, require
 from mctrain.features.frontend import Frontend
 from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
 from mctrain.models.linear import Linear
@@ -28,38 +29,42 @@ class Wav2Vec2Config(EncoderConfig):
     kind: Literal["wav2vec2"] = "wav2vec2"
 
     def resolved(self) -> Self:
+        require(self.architecture is None, "encoder.architecture", "left out", self.architecture)
         architecture = self._fetch("AutoConfig")
-        if architecture.model_type not in _FAMILY:
-            raise UserError(
-                f"encoder.name {self.name} is a {architecture.model_type} model, and not "
-                f"{' or '.join(_FAMILY)}."
-            )
+        self._check_family(architecture.model_type)
         normalize = self.normalize
         if normalize is None:
             normalize = self._fetch("AutoFeatureExtractor").do_normalize
         return replace(self, architecture=architecture.to_json_string(), normalize=normalize)
 
     def build(self, mel_bins: int) -> "Wav2Vec2":
-        settings, library = json.loads(self.architecture or ""), _transformers()
+        stored, library = json.loads(self.architecture or ""), _transformers()
+        self._check_family(stored.get("model_type"))
+        # Only sizes and the like are taken from a checkpoint. Other keys can name code to run.
+        known = library.AutoConfig.for_model(stored["model_type"]).to_dict()
+        settings = {k: v for k, v in stored.items() if k in known and not k.startswith("_")}
         # No layer is dropped, and HF's own masks, which draw from numpy's generator, are left out.
         settings |= {"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
         architecture = library.AutoConfig.for_model(**settings)
-        return Wav2Vec2(
-            library.AutoModel.from_config(architecture, dtype=torch.float32), bool(self.normalize)
+        network = library.AutoModel.from_config(
+            architecture, dtype=torch.float32, trust_remote_code=False
         )
+        return Wav2Vec2(network, bool(self.normalize))
 
     def first_weights(self) -> dict[str, Tensor]:
         weights = self._fetch("AutoModel").state_dict()
         return {f"network.{name}": w for name, w in weights.items() if name != "masked_spec_embed"}
 
-    def _fetch(self, kind: str) -> Any:
-        options = {"trust_remote_code": False}
-        try:
-            return getattr(_transformers(), kind).from_pretrained(
-                str(Path(self.name).expanduser()), **options
+    def _check_family(self, kind: object) -> None:
+        if kind not in _FAMILY:
+            raise UserError(
+                f"encoder.name {self.name} is a {kind} model, and not {' or '.join(_FAMILY)}."
             )
-        except UserError:
-            raise
+
+    def _fetch(self, kind: str) -> Any:
+        loader, name = getattr(_transformers(), kind), str(Path(self.name).expanduser())
+        try:
+            return loader.from_pretrained(name, trust_remote_code=False)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise UserError(f"encoder.name {self.name} cannot be loaded: {cause}") from error
@@ -70,7 +75,7 @@ class Wav2Vec2(Encoder):
 
     takes = "waveform"
     # The family is fine-tuned so. A head that wants a space first must fight a frozen encoder at
-    # both ends of each utterance, which cost 5 points of WER on LibriSpeech's test-other.
+    # both ends of each utterance, which costs several points of WER on hard audio.
     marks_word_ends = True
 
     def __init__(self, network: Any, normalize: bool) -> None:
@@ -99,7 +104,9 @@ class Wav2Vec2(Encoder):
         projected = self.network.feature_projection(pad_sequence(features, batch_first=True))
         x = projected[0] if isinstance(projected, tuple) else projected
         valid = (torch.arange(x.shape[1]) < lengths.clamp(min=1)[:, None]).to(x.device)
-        return self.network.encoder(x, attention_mask=valid).last_hidden_state.float()
+        with warnings.catch_warnings():  # WavLM mixes two kinds of mask, which torch deprecates
+            warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
+            return self.network.encoder(x, attention_mask=valid).last_hidden_state.float()
 
     @torch.no_grad()
     def _features(self, samples: Tensor) -> Tensor:

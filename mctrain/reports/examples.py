@@ -77,15 +77,14 @@ def _audio(utterance: Utterance) -> dict[str, Any]:
 def _picture(aligner: Aligner, utterance: Utterance) -> dict[str, Any]:
     frontend, seconds = aligner.model.frontend, utterance.cut.duration
     try:
-        inputs, tokens = utterance.load(frontend), aligner.tokens(utterance.text, seconds)
+        item = aligner.prepare(utterance.text, seconds, utterance.load)
     except UserError:
         return {}
-    [found] = aligner.align([inputs], [tokens], [seconds])
+    [found] = aligner.align([item])
     if not isinstance(found, Alignment):
         return {}
     spans = [(word.start / seconds, word.end / seconds) for word in found.words]
-    Image.fromarray(spans_picture(frontend.spectrogram(inputs), spans)).save(
-        file := io.BytesIO(), "PNG"
-    )
+    picture = spans_picture(frontend.spectrogram(item.inputs), spans)
+    Image.fromarray(picture).save(file := io.BytesIO(), "PNG")
     labels = [[word.word, *span] for word, span in zip(found.words, spans, strict=True)]
     return {"picture": base64.b64encode(file.getvalue()).decode(), "spans": labels}

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from mctrain.errors import UserError
 
-EXAMPLES, MIX = "examples.json", "mix.json"
+CONFIG, EXAMPLES, MIX = "config.yaml", "examples.json", "mix.json"
 _MAX_RUNS = 200
 
 
@@ -29,7 +29,7 @@ class RunData:
     @classmethod
     def read(cls, folder: Path, name: str) -> Self:
         try:
-            settings = dict(_flat(yaml.safe_load((folder / "config.yaml").read_bytes())))
+            settings = dict(_flat(yaml.safe_load((folder / CONFIG).read_bytes())))
             results, examples, mix = (
                 _json(folder / file) for file in ("results.json", EXAMPLES, MIX)
             )
@@ -59,11 +59,10 @@ def read_runs(folders: Sequence[Path]) -> list[RunData]:
     """Each folder is a run, or a sweep of them."""
     runs: list[Path] = []
     for folder in folders:
-        configs = [*folder.glob("config.yaml")] or sorted(
-            folder.glob("*/config.yaml"), key=lambda p: (len(str(p)), p)
-        )
+        jobs = sorted(folder.glob(f"*/{CONFIG}"), key=lambda path: (len(str(path)), path))
+        configs = [*folder.glob(CONFIG)] or jobs
         if not configs:
-            raise UserError(f"{folder} is neither a run folder nor a sweep: it has no config.yaml.")
+            raise UserError(f"{folder} is neither a run folder nor a sweep: it has no {CONFIG}.")
         runs += [config.parent.resolve() for config in configs]
     if len(runs := list(dict.fromkeys(runs))) > _MAX_RUNS:
         raise UserError(f"a report takes at most {_MAX_RUNS} runs, and there are {len(runs):,}.")

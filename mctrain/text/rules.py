@@ -5,9 +5,10 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
+from mctrain.text import WORD_MARK
+
 _APOSTROPHES = "'‘’´"
 _JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian and Indic words
-_WORD_MARK = "▁"  # sentencepiece reads it as a space
 _ZERO_WIDTH_SPACE = "\u200b"
 
 _PLAIN = re.compile(r"[A-Za-z' ]*")  # most transcripts, and quicker to match than to translate
@@ -27,7 +28,7 @@ class _Replacements(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = chr(code)
         category = unicodedata.category(char)
-        if category.startswith(self.spaced_categories) or char in (_WORD_MARK, _ZERO_WIDTH_SPACE):
+        if category.startswith(self.spaced_categories) or char in (WORD_MARK, _ZERO_WIDTH_SPACE):
             char = " "
         elif category == "Cf" and char not in _JOINERS:
             char = ""

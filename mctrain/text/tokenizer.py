@@ -14,10 +14,9 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from mctrain.errors import UserError, require
-from mctrain.text import BLANK
+from mctrain.text import BLANK, WORD_MARK
 
 _BLANK_PIECE = "<blk>"
-WORD_MARK = "▁"
 _WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees
 _MAX_CACHED_WORDS = 2**18
 _MAX_TRAINING_WORDS = 1_000_000  # distinct ones: the commonest are used
@@ -101,9 +100,10 @@ class Tokenizer:
         return last if self.pieces[last] == WORD_MARK else None
 
     def words(self, ids: Sequence[int]) -> Iterator[tuple[str, slice]]:
-        """The words that these ids spell, each with its place among them."""
-        starts = [n for n, token in enumerate(ids) if not n or self.starts_word[token]]
-        for span in starmap(slice, pairwise([*starts, len(ids)])):
+        """The words that these ids spell, each with its place among them, which has its mark."""
+        shift = self.closing_mark is not None
+        breaks = (n + shift for n, token in enumerate(ids) if self.starts_word[token])
+        for span in starmap(slice, pairwise([0, *breaks, len(ids)])):
             if word := self.decode(ids[span]).replace(" ", ""):
                 yield word, span
 

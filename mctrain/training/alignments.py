@@ -15,6 +15,7 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.reports.pictures import lattice_picture
 from mctrain.training.config import AlignmentsConfig
 from mctrain.training.module import CorpusLosses
+from mctrain.training.schedule import ends_step
 
 
 class AlignmentExport(pl.Callback):
@@ -29,8 +30,7 @@ class AlignmentExport(pl.Callback):
         self, trainer: pl.Trainer, module: Any, batch: Batch, batch_idx: int
     ) -> None:
         is_due = (trainer.global_step + 1) % (self.config.every_steps or 1) == 0
-        ends_step = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
-        module.keeps_paths = is_due and ends_step and trainer.is_global_zero
+        module.keeps_paths = is_due and ends_step(trainer, batch_idx) and trainer.is_global_zero
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int

@@ -11,6 +11,7 @@ from mctrain.models.checkpoint import read_checkpoint
 from mctrain.training.checkpoints import LAST, best_checkpoints
 from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
+from mctrain.training.schedule import ends_step
 
 _EVERY_STEPS = 10
 _RECENCY = 8  # step n weighs as n**7, so the average is over about the last eighth of the run
@@ -26,7 +27,7 @@ class RunningAverage(pl.Callback):
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if (batch_idx + 1) % trainer.accumulate_grad_batches or trainer.global_step % _EVERY_STEPS:
+        if not ends_step(trainer, batch_idx) or trainer.global_step % _EVERY_STEPS:
             return
         share = _RECENCY / (trainer.global_step / _EVERY_STEPS + _RECENCY - 1)
         for name, weights in module.model.named_parameters():

@@ -13,6 +13,7 @@ from mctrain.errors import UserError
 from mctrain.models.checkpoint import Checkpoint, write_checkpoint
 from mctrain.training.config import CheckpointConfig
 from mctrain.training.metrics import VALID, Metrics
+from mctrain.training.schedule import ends_step
 
 LAST = Path("checkpoints/last.ckpt")
 _BEST = re.compile(r"best-wer(?P<wer>[\d.]+)-step(?P<step>\d+)\.ckpt")
@@ -51,7 +52,7 @@ class Checkpoints(pl.Callback):
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if (batch_idx + 1) % trainer.accumulate_grad_batches:
+        if not ends_step(trainer, batch_idx):
             return
         steps, minutes = self.config.every_steps, self.config.every_minutes
         is_late = bool(minutes and time.monotonic() - self.saved_at > 60 * minutes)

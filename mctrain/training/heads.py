@@ -92,6 +92,8 @@ def _head_spec(
         width = head.transducer.width or encoder.width
         transducer = TransducerSpec(width, head.transducer.context, config.loss.variant)
         spec = replace(spec, transducer=transducer)
+    elif head.transducer.weight and spec.transducer:  # aligning follows the loss that it last had
+        spec = replace(spec, transducer=replace(spec.transducer, variant=config.loss.variant))
     if head.ctc.weight and not spec.ctc:
         spec = replace(spec, ctc=FrameOutputSpec(_topology("ctc", head.ctc.topology, tokenizer)))
     if head.mmi.weight and not spec.mmi:

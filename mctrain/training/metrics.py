@@ -15,7 +15,7 @@ from mctrain.inference.scoring import Score
 from mctrain.mixing.quotas import Quotas
 from mctrain.training.config import Config
 from mctrain.training.module import CorpusLosses
-from mctrain.training.schedule import Schedule
+from mctrain.training.schedule import Schedule, ends_step
 from mctrain.training.skips import Skips
 from mctrain.training.tally import Tally
 
@@ -85,8 +85,7 @@ class Metrics(pl.Callback):
                 "padded": len(rows) * batch.inputs.shape[1],
             }
             self.train.add(corpus, amounts)
-        stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
-        if stepped and trainer.global_step % self.every_steps == 0:
+        if ends_step(trainer, batch_idx) and trainer.global_step % self.every_steps == 0:
             self._log_training(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:

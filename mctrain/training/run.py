@@ -79,7 +79,7 @@ def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
         return model, data, list(inherit(model, source, config))
     if weights := model.spec.encoder.first_weights():
         model.encoder.load_state_dict(weights)
-        return model, data, [f"The encoder starts from {model.spec.encoder.name}"]
+        return model, data, ["The encoder starts from its pretrained weights"]
     model.input_mean[...], model.input_std[...] = data.input_statistics()
     return model, data, []
 

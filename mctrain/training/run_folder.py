@@ -1,7 +1,7 @@
 """Guards a run folder against another config, and against two runs at once."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from mctrain.errors import UserError
 from mctrain.files import write_text
 from mctrain.models.checkpoint import FINAL_MODEL
+from mctrain.reports.run_data import CONFIG
 from mctrain.training.checkpoints import LAST
 from mctrain.training.config import Config
 
@@ -37,17 +38,16 @@ def check_folder(config: Config) -> None:
         raise UserError(f"run_dir {folder} is a file. Choose another.")
     if (folder / FINAL_MODEL).exists() and not (folder / LAST).exists():
         raise UserError(f"{folder} holds a model, but no {LAST} to resume. Choose another run_dir.")
-    if not (folder / "config.yaml").exists() or not any(folder.glob("checkpoints/*.ckpt")):
+    if not (folder / CONFIG).exists() or not any(folder.glob("checkpoints/*.ckpt")):
         return
-    saved = yaml.safe_load((folder / "config.yaml").read_bytes())
-    current = _plain(config)
+    saved, current = _saved_settings(folder / CONFIG), _plain(config)
     for settings in (saved, current):  # a head that has no section of its own follows `head`
         names = {*saved["heads"], *current["heads"]}
         settings["heads"] = dict.fromkeys(names, settings["head"]) | settings["heads"]
     changes = [
         change
-        for key in saved.keys() - _FREE_SETTINGS
-        for change in _changes(key, saved[key], current.get(key))
+        for key in saved.keys() & current.keys() - set(_FREE_SETTINGS)
+        for change in _changes(key, saved[key], current[key])
     ]
     if list(saved["corpora"]) != list(config.corpora):
         changes = [f"corpora were {', '.join(saved['corpora'])}"]
@@ -77,8 +77,16 @@ def claim_folder(config: Config, found: list[int]) -> Iterator[None]:
         for leftover in (*folder.glob(_PARTIAL), *folder.glob(f"checkpoints/{_PARTIAL}")):
             leftover.unlink()
         text = yaml.safe_dump(_plain(config), sort_keys=False, allow_unicode=True)
-        write_text(folder / "config.yaml", text)
+        write_text(folder / CONFIG, text)
         yield
+
+
+def _saved_settings(path: Path) -> dict[str, Any]:
+    with suppress(KeyError, TypeError, yaml.YAMLError):
+        saved = yaml.safe_load(path.read_bytes())
+        if all(isinstance(saved[key], dict) for key in ("corpora", "head", "heads")):
+            return saved
+    raise UserError(f"{path} is not the config of an mctrain run. Choose another run_dir.")
 
 
 def _plain(config: Config) -> dict[str, Any]:
@@ -86,9 +94,9 @@ def _plain(config: Config) -> dict[str, Any]:
 
 
 def _changes(key: str, saved: object, current: object) -> Iterator[str]:
-    """A setting that the saved config lacks is newer than it, and is not a change."""
+    """A setting that only one of two versions has is not a change."""
     if isinstance(saved, dict) and isinstance(current, dict) and not key.endswith(".weight"):
-        for name, value in saved.items():
-            yield from _changes(f"{key}.{name}", value, current.get(name))
+        for name in saved.keys() & current.keys():
+            yield from _changes(f"{key}.{name}", saved[name], current[name])
     elif saved != current:
         yield f"{key} was {saved}, and is now {current}"

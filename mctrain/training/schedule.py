@@ -34,3 +34,8 @@ class Schedule(pl.Callback):
 def _time_done(timer: Timer) -> float:
     elapsed = timer.time_elapsed()
     return elapsed / (elapsed + (timer.time_remaining() or 0))
+
+
+def ends_step(trainer: pl.Trainer, batch_idx: int) -> bool:
+    """Whether the optimiser steps after this batch."""
+    return (batch_idx + 1) % trainer.accumulate_grad_batches == 0

@@ -10,14 +10,13 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from mctrain.errors import UserError, require
+from mctrain.errors import UserError
 from mctrain.training.checkpoints import AtomicCheckpointIO
 from mctrain.training.config import Config
 from mctrain.training.precision import has_fast_bfloat16
 from mctrain.training.trainer_arguments import FIXED, HARDWARE, LIMITS, check_arguments
 
 DEFAULT_EPOCHS = 40  # when no limit is set
-_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
 def epoch_limit(config: Config) -> int | None:
@@ -52,12 +51,9 @@ def build_trainer(config: Config) -> pl.Trainer:
         if isinstance(probe._accelerator_connector.cluster_environment, SLURMEnvironment):
             # Lightning's requeueing would save and resume checkpoints of its own.
             plugins.append(SLURMEnvironment(auto_requeue=False))
-        trainer = pl.Trainer(logger=logger, plugins=plugins, **arguments)
+        return pl.Trainer(logger=logger, plugins=plugins, **arguments)
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"trainer: {error}") from error
-    precision = trainer.precision
-    require(precision in _PRECISIONS, "trainer.precision", " or ".join(_PRECISIONS), precision)
-    return trainer
 
 
 def timer_of(trainer: pl.Trainer) -> Timer | None:

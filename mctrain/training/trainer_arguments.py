@@ -31,6 +31,11 @@ _USUAL = (
     "val_check_interval",
     "log_every_n_steps",
 )
+_CHOICES = {
+    "accelerator": ("auto", "cpu", "gpu", "cuda", "mps", "tpu"),
+    "precision": ("auto", "32-true", "bf16-mixed", "16-mixed", "32", "bf16", "16"),
+}
+_TIME, _UNITS = re.compile(r"\d+(:\d\d){3}"), {"weeks", "days", "hours", "minutes", "seconds"}
 
 
 def check_arguments(arguments: dict[str, Any]) -> None:
@@ -42,8 +47,13 @@ def check_arguments(arguments: dict[str, Any]) -> None:
         if name.endswith(("_steps", "_epochs", "_interval", "_batches")) and value is not None:
             whole = isinstance(value, int) and value > 0
             require(whole, f"trainer.{name}", "a whole number above 0", value)
+    for name, choices in _CHOICES.items():
+        if (value := arguments.get(name)) is not None and str(value) not in choices:
+            raise UserError(f"trainer.{name} cannot be {value!r}. {suggest(value, choices)}")
+    devices = arguments.get("devices")
+    require(devices not in (0, "0", []), "trainer.devices", "at least 1", devices)
     time = arguments.get("max_time") or {}
-    is_time = isinstance(time, dict) or re.fullmatch(r"\d+(:\d\d){3}", str(time))
+    is_time = set(time) <= _UNITS if isinstance(time, dict) else _TIME.fullmatch(str(time))
     require(bool(is_time), "trainer.max_time", 'quoted "DD:HH:MM:SS", or {minutes: N}', time)
     strategy = str(arguments.get("strategy") or "auto")
     require(strategy == "auto" or strategy.startswith("ddp"), "trainer.strategy", "ddp", strategy)

@@ -4,6 +4,7 @@ python recipes/an4_fsdd/word_times.py RUN_DIR; docs/alignment.md has the method.
 """
 
 import sys
+from itertools import starmap
 from itertools import chain
 
 import numpy as np
@@ -12,16 +13,18 @@ import soxr
 import mctrain
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig
-from mctrain.inference.aligner import Aligner
+from mctrain.inference.aligner import Aligner, Spoken
 
 RATE, TRIM_DECIBELS = 16000, 30
 Clips = list[tuple[np.ndarray, str]]
 
 
 def align(aligner: Aligner, clips: Clips) -> list:
-    inputs = [aligner.model.frontend(audio.astype(np.float32), RATE) for audio, _ in clips]
-    seconds = [len(audio) / RATE for audio, _ in clips]
-    return aligner.align(inputs, [aligner.tokens(text, 0) for _, text in clips], seconds)
+    def prepare(audio: np.ndarray, text: str) -> Spoken:
+        samples = audio.astype(np.float32)
+        return aligner.prepare(text, len(audio) / RATE, lambda frontend: frontend(samples, RATE))
+
+    return aligner.align(list(starmap(prepare, clips)))
 
 
 def spans(alignments: list) -> list[np.ndarray]:

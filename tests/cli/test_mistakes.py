@@ -92,3 +92,14 @@ def test_a_set_that_cannot_be_scored_is_refused_before_training(run, tiny, speec
     (copy / "cuts.jsonl").write_text(untranscribed)
     assert "no transcripts" in run(*command, status=2).err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["precision=bf61", "max_time={minuts:3}", "devices=0", "accelerator=gpuu", "max_step=3"],
+)
+def test_plan_refuses_what_the_trainer_would(run, tiny, setting):
+    assert (
+        f"trainer.{setting.partition('=')[0]}"
+        in run("plan", *tiny, f"trainer.{setting}", status=2).err
+    )

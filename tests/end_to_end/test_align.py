@@ -172,13 +172,14 @@ def test_an_overlong_file_is_refused_from_its_header(demo, tmp_path):
         mctrain.load(demo).align(tmp_path / "x.flac", "ONE", "a")
 
 
-def test_a_script_without_spaces_is_not_doubled_at_the_seams(demo, cuts, tmp_path):
+def test_a_script_without_spaces_is_not_doubled_at_the_seams(demo, cuts, tmp_path, monkeypatch):
     model = mctrain.load(demo)
     soundfile.write(
         path := tmp_path / "long.wav", np.concatenate([c.load_audio()[0] for c in cuts]), 16000
     )
     expected, tokenizer = model.transcribe(path, "a"), model.network.head("a").tokenizer
     tokenizer.starts_word = [False] * tokenizer.size
+    monkeypatch.setattr("mctrain.inference.seams.is_unspaced", bool)
     found = model.transcribe(path, "a")
     assert Score.of(expected.text, found.text).wer < 3
     assert max(word.end - word.start for word in found.words) < 2

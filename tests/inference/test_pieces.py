@@ -5,9 +5,6 @@ import torch
 
 from mctrain.features.frontend import Frontend
 from mctrain.inference.pieces import pieces
-from mctrain.inference.search import Hypothesis
-from mctrain.inference.transcription import _joined
-from mctrain.text.tokenizer import TokenizerConfig, train_tokenizer
 
 
 @pytest.mark.parametrize("has_pauses", [False, True])
@@ -24,12 +21,3 @@ def test_pieces_own_each_frame_once_and_overlap_unless_they_part_in_a_pause(has_
         assert first.own_start < first.own_stop == second.own_start <= first.own_start + 400
         assert is_pause[first.own_stop] == has_pauses
         assert first.start + len(first.inputs) - second.start == (0 if has_pauses else 192)
-
-
-@pytest.mark.parametrize("marks_ends", [False, True])
-def test_words_stay_apart_where_pieces_meet(marks_ends):
-    tokenizer = train_tokenizer(["AB C"], TokenizerConfig("characters"), marks_ends)
-    ids = tokenizer.encode("AB C")
-    first, second = (tuple(ids[span]) for _, span in tokenizer.words(ids))
-    parts = [Hypothesis("", tokens) for tokens in (first, (), first + second, second)]
-    assert _joined(parts, tokenizer).text == "AB AB C C"

@@ -1,4 +1,6 @@
 import json
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from mctrain.errors import UserError
 from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
 from mctrain.models.conformer_layers import SelfAttention, View, rotary_angles
 from mctrain.models.recognizer import Recognizer
+from mctrain.models.wav2vec2 import Wav2Vec2Config
 from mctrain.training.setup import Setup
 
 
@@ -83,7 +86,7 @@ def test_other_files_are_refused_with_the_reason(model, tmp_path):
     for content, reason in [
         ({"w": 1}, "not an mctrain"),
         ({"mctrain_format": 99}, "newer"),
-        ({"f": print}, "not an mctrain"),
+        ({"mctrain_format": 1}, "has no spec"),
     ]:
         torch.save(content, path)
         with pytest.raises(UserError, match=reason):
@@ -93,6 +96,47 @@ def test_other_files_are_refused_with_the_reason(model, tmp_path):
         path.write_bytes(path.read_bytes()[:size])
         with pytest.raises(UserError, match="cut short"):
             read_checkpoint(path)
+
+
+@pytest.mark.parametrize(
+    ("place", "field"),
+    [
+        ((), "new"),
+        (("encoder",), "new"),
+        (("encoder",), "kind"),
+        (("heads", 1, "transducer"), "new"),
+    ],
+)
+def test_what_a_later_version_added_is_never_passed_over(model, tmp_path, place, field):
+    checkpoint = pack(model, {})
+    reduce(getitem, place, checkpoint["spec"])[field] = "new"
+    torch.save(checkpoint, tmp_path / "x.ckpt")
+    with pytest.raises(UserError, match=r"x\.ckpt.*\('?new'?\).*newer"):
+        mctrain.load(tmp_path / "x.ckpt")
+
+
+def test_loading_runs_nothing_that_the_file_names(model, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    torch.save(pack(model, {}) | {"extra": Touch()}, tmp_path / "x.ckpt")
+    with pytest.raises(UserError, match="not an mctrain"):
+        mctrain.load(tmp_path / "x.ckpt")
+    assert not (tmp_path / "touched").exists()
+    torch.load(tmp_path / "x.ckpt", weights_only=False)
+    assert (tmp_path / "touched").exists()
+
+
+def test_a_stored_architecture_cannot_choose_code():
+    named = {"auto_map": {"AutoModel": "own.Model"}, "attn_implementation": "own/kernel"}
+    stored = {"model_type": "wav2vec2", "num_hidden_layers": 1, **named}
+    with torch.device("meta"):
+        config = Wav2Vec2Config("x", json.dumps(stored)).build(80).network.config
+    assert (config.num_hidden_layers, config._attn_implementation) == (1, "sdpa")
+    assert not hasattr(config, "auto_map")
+    with pytest.raises(UserError, match="is a bert model"):
+        Wav2Vec2Config("x", json.dumps(stored | {"model_type": "bert"})).build(80)
 
 
 def test_a_stored_checkpoint_of_format_1_transcribes_and_aligns(speech):

@@ -67,7 +67,6 @@ def test_a_pretrained_encoder_gives_each_row_what_its_library_gives_it_alone(
         "encoder=wav2vec2",
         f"encoder.name={tmp_path}/hf",
         "freeze_encoder=true",
-        "head.tokenizer.kind=characters",
     ]
     run("train", *overrides, "trainer.max_steps=2", f"run_dir={tmp_path}/run")
     (tmp_path / "hf").rename(tmp_path / "gone")
@@ -107,3 +106,10 @@ def test_a_head_that_is_listed_but_not_trained_gains_nothing(run, untrained, tin
         ["ctc"],
         ["transducer", "ctc"],
     ]
+
+
+def test_a_transducer_that_goes_on_learning_takes_the_runs_variant(run, untrained, tiny, tmp_path):
+    settings = f"init_from={untrained('loss.variant=regular')}", "trainer.max_steps=1"
+    run("train", tiny[0], *tiny[4:], *settings, f"run_dir={tmp_path}")
+    heads = mctrain.load(tmp_path).network.heads
+    assert [head.output().variant for head in heads] == ["modified", "regular"]

@@ -10,8 +10,8 @@ from lhotse.cut import Cut, MixedCut
 from lhotse.cut.set import deserialize_cut
 from msgspec.structs import astuple
 
-from mctrain.data.readers.entry import Dropped, Entry, segment_entry
-from mctrain.data.readers.gigaspeech import FILLERS, NO_SPEECH, PUNCTUATION_TAGS, strip_markup
+from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, segment_entry
+from mctrain.data.readers.gigaspeech import FILLERS, PUNCTUATION_TAGS, strip_markup
 from mctrain.data.soundfiles import TOLERANCE_SECONDS
 from mctrain.features.frontend import Frontend
 

@@ -30,6 +30,9 @@ class Dropped(NamedTuple):
     reason: str
 
 
+NO_SPEECH = Dropped("tagged as no speech")
+
+
 class Fault(NamedTuple):
     """A line that makes no sense. The source is then refused, but `check` lists them all."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from mctrain.data.readers.clips import Clip, Item
-from mctrain.data.readers.entry import Dropped, chosen_part
+from mctrain.data.readers.entry import NO_SPEECH, chosen_part
 from mctrain.data.soundfiles import audio_files
 from mctrain.data.source import Source
 from mctrain.errors import UserError
@@ -20,7 +20,6 @@ OPTIONS: tuple[str, ...] = ("part",)
 FILLERS = frozenset(["UH", "UHH", "UM", "EH", "MM", "HM", "AH", "HUH", "HA", "ER"])
 PUNCTUATION_TAGS = re.compile(r"<(?:COMMA|PERIOD|QUESTIONMARK|EXCLAMATIONPOINT)>")
 _GARBAGE_TAGS = re.compile(r"<(?:SIL|MUSIC|NOISE|OTHER)>")
-NO_SPEECH = Dropped("tagged as no speech")
 _PARTS = ("XS", "S", "M", "L", "XL", "DEV", "TEST")
 
 

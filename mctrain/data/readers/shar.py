@@ -49,11 +49,20 @@ def read(source: Source) -> Iterator[Entry | Dropped]:
 def shards(source: Source) -> list[dict[str, Path]]:
     """Each shard's files, by the field of a cut that they hold."""
     found = []
-    for cuts in sorted(Path(source.path).glob("cuts.*.jsonl*")):
-        number = cuts.name.split(".")[1]
+    for cuts in sorted(Path(source.path).glob("cuts.*.jsonl*"), key=shard_number):
+        number = shard_number(cuts)
         tars = {field: cuts.with_name(f"{field}.{number}.tar") for field in _FIELDS}
         found.append({"cuts": cuts} | {field: tar for field, tar in tars.items() if tar.exists()})
     return found
+
+
+def shard_number(file: Path) -> str:
+    return file.name.split(".")[1]
+
+
+def tar_of(cut: Cut) -> Path:
+    """One of those that hold an indexed cut's data."""
+    return Path(next(iter(cut.custom[_PLACES].values()))[0])
 
 
 def stream(shard: dict[str, Path]) -> CutSet:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mctrain.data.readers.clips import Clip, Item, find_audio, with_audio
-from mctrain.data.readers.entry import Dropped, Fault, chosen_part, text_lines
+from mctrain.data.readers.entry import NO_SPEECH, Fault, chosen_part, text_lines
 from mctrain.data.source import Source
 
 LAYOUT = "TED-LIUM"
@@ -35,7 +35,7 @@ def read(source: Source) -> Iterator[Item]:
             talk, channel, speaker, start, end, written = fields.groups()
             text = _SPLIT_CONTRACTION.sub("", " ".join(_MARKUP.sub(" ", written).split()))
             if not text or text.lower() == "ignore_time_segment_in_scoring":
-                yield Dropped("tagged as no speech")
+                yield NO_SPEECH
                 continue
             name = f"{talk}-{round(100 * float(start)):07}-{round(100 * float(end)):07}"
             audio = find_audio(transcript.parents[1] / "sph" / talk)

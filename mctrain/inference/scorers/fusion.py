@@ -11,7 +11,7 @@ from mctrain.inference.scorers import Scorer
 from mctrain.inference.scorers.ngrams import END, START, Ngrams, estimate, read_arpa
 from mctrain.inference.scorers.trie import Trie, padded
 from mctrain.models.head import Head
-from mctrain.text.tokenizer import WORD_MARK
+from mctrain.text import WORD_MARK
 
 _ORDER = 4  # of a model that is estimated from text
 _MAX_WORD_TOKENS = 50
