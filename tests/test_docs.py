@@ -30,6 +30,14 @@ def test_the_config_page_has_every_setting_and_its_default():
             assert yaml.safe_load(literal[1]) == settings[name], name
 
 
+def test_the_config_page_has_each_presets_sizes():
+    page = (ROOT / "docs/config.md").read_text()
+    rows = re.findall(r"^\| `encoder\.(\w+)` \|(.*)\|", page, re.MULTILINE)
+    for column, preset in enumerate(["tiny", "small", "medium", "large"]):
+        encoder = compose_config(["corpora.x.train=x", f"encoder={preset}"]).encoder
+        assert {key: yaml.safe_load(row.split("|")[column]) for key, row in rows} == vars(encoder)
+
+
 @pytest.mark.parametrize(
     ("page", "result"),
     [("loss.md", "pruned"), ("alignment.md", "totals"), ("ctc-and-mmi.md", "mmi")],

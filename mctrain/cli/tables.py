@@ -62,19 +62,21 @@ def print_findings(findings: "Findings") -> None:
 
 
 def print_alignment_summary(summary: "Summary", folder: Path) -> None:
+    from mctrain.inference.align_corpus import KEPT, RANKING, UNALIGNED
+
     print(f"Aligned {summary.aligned:,} utterances into {folder}")
     if summary.unaligned:
-        print("Not aligned, from unaligned.jsonl:")
+        print(f"Not aligned, from {UNALIGNED}:")
         for line in summary.unaligned[:5]:
             print(f"  {line['id']}  {line['reason']}")
     if summary.worst:
-        print("The worst fits, of all in ranking.jsonl:")
+        print(f"The worst fits, of all in {RANKING}:")
         for fit in summary.worst:
             print(f"  {fit['score']:7.2f}  {fit['id']}  {shorten(str(fit['text']), 60)}")
     if summary.kept is not None:
-        print(f"kept.jsonl.gz has the best {summary.kept:,}")
-    elif (folder / "kept.jsonl.gz").exists():
-        print("The kept.jsonl.gz there is from an earlier command")
+        print(f"{KEPT} has the best {summary.kept:,}")
+    elif (folder / KEPT).exists():
+        print(f"The {KEPT} there is from an earlier command")
 
 
 def print_plan(plan: PlanSummary, unknown_rates: Mapping[str, float]) -> None:

@@ -4,8 +4,7 @@ python recipes/an4_fsdd/word_times.py RUN_DIR; docs/alignment.md has the method.
 """
 
 import sys
-from itertools import starmap
-from itertools import chain
+from itertools import chain, starmap
 
 import numpy as np
 import soxr

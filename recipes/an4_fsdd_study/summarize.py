@@ -4,6 +4,7 @@ python recipes/an4_fsdd_study/summarize.py runs/study curves.svg
 """
 
 import sys
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ QUESTIONS = {
     "Corpora": ["mixed", "an4_alone", "fsdd_alone"],
 }
 CORPORA, EPOCHS = ("an4", "fsdd"), np.linspace(1.6, 6, 12)
+Sweeps = dict[str, list[RunData]]
 
 
 def spread(values: list[float], digits: int) -> str:
@@ -43,50 +45,44 @@ def curve(run: RunData, corpus: str) -> np.ndarray:
     return np.interp(EPOCHS, when, list(wers.values()))
 
 
-def main() -> None:
-    names = dict.fromkeys(name for own in QUESTIONS.values() for name in own)
-    folders = (Path(sys.argv[1], name) for name in names)
-    sweeps = {folder.name: read_runs([folder]) for folder in folders if folder.exists()}
-    questions = {title: own for title, own in QUESTIONS.items() if set(own[1:]) & sweeps.keys()}
-    print(
-        "| Sweep | Padding, % | Audio s a second | AN4 WER, % | FSDD WER, % |\n|---"
-        + "|--:" * 4
-        + "|"
-    )
+def print_table(sweeps: Sweeps) -> None:
+    print("| Sweep | Steps | Padding, % | Audio s a second | AN4 WER, % | FSDD WER, % |")
+    print("|---" + "|--:" * 5 + "|")
     for name, runs in sweeps.items():
+        steps = np.mean([max(run.curves["train/step_seconds"]) for run in runs])
         padding = 100 * np.mean([run.mean("mix/padding") for run in runs])
-        wers = [
-            spread([r.results[c]["wer"] for r in runs], 1) if is_trained(runs, c) else ""
-            for c in CORPORA
-        ]
-        print(
-            f"| `{name}` | {padding:.1f} | {spread(list(map(speed, runs)), 0)} | "
-            f"{' | '.join(wers)} |"
-        )
+        cells = [f"`{name}`", f"{steps:,.0f}", f"{padding:.1f}", spread(list(map(speed, runs)), 0)]
+        for corpus in CORPORA:
+            wers = [run.results[corpus]["wer"] for run in runs]
+            cells.append(spread(wers, 1) if is_trained(runs, corpus) else "")
+        print(f"| {' | '.join(cells)} |")
+
+
+def draw_curves(sweeps: Sweeps, path: str) -> None:
     rcParams["svg.fonttype"] = "none"
-    figure = Figure((2 + 2.7 * len(questions), 5.5), layout="constrained")
-    grid = figure.subplots(2, len(questions), sharex=True, sharey="row", squeeze=False)
-    for row, corpus in zip(grid, CORPORA, strict=True):
-        for axes, (question, own) in zip(row, questions.items(), strict=True):
-            for name in (
-                name for name in own if name in sweeps and is_trained(sweeps[name], corpus)
-            ):
-                curves, color = (
-                    np.array([curve(run, corpus) for run in sweeps[name]]),
-                    f"C{list(names).index(name)}",
-                )
+    figure = Figure((10, 5.5), layout="constrained")
+    grid = figure.subplots(len(CORPORA), len(QUESTIONS), sharex=True, sharey="row")
+    for axes, (corpus, question) in zip(grid.flat, product(CORPORA, QUESTIONS), strict=True):
+        for name in QUESTIONS[question]:
+            if is_trained(sweeps[name], corpus):
+                curves = np.array([curve(run, corpus) for run in sweeps[name]])
+                color = f"C{list(sweeps).index(name)}"
                 axes.plot(EPOCHS, curves.mean(axis=0), label=name, color=color)
                 axes.fill_between(
-                    EPOCHS, curves.min(axis=0), curves.max(axis=0), color=color, alpha=0.15, lw=0
+                    EPOCHS, curves.min(0), curves.max(0), color=color, alpha=0.15, lw=0
                 )
-            axes.set(
-                title=f"{question}: {corpus}",
-                xlabel="epochs",
-                ylabel="validation WER, %",
-            )
-            axes.label_outer()
-            axes.legend()
-    figure.savefig(sys.argv[2], metadata={"Date": None, "Creator": None})
+        axes.set(title=f"{question}: {corpus}", xlabel="epochs", ylabel="validation WER, %")
+        axes.label_outer()
+        axes.legend()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    folder, picture = sys.argv[1:]
+    names = dict.fromkeys(chain(*QUESTIONS.values()))
+    sweeps = {name: read_runs([Path(folder, name)]) for name in names}
+    print_table(sweeps)
+    draw_curves(sweeps, picture)
 
 
 if __name__ == "__main__":

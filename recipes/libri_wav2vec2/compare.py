@@ -24,17 +24,14 @@ RATE, FRAME_SECONDS = 16000, 0.02
 
 class Original:
     def __init__(self, name: str) -> None:
-        self.network, self.processor = (
-            AutoModelForCTC.from_pretrained(name),
-            AutoProcessor.from_pretrained(name),
-        )
+        self.network = AutoModelForCTC.from_pretrained(name)
+        self.processor = AutoProcessor.from_pretrained(name)
 
     @torch.inference_mode()
     def log_probs(self, utterance: Utterance) -> torch.Tensor:
         audio = soxr.resample(utterance.samples(), utterance.sample_rate, RATE)
-        return self.network(
-            **self.processor(audio, sampling_rate=RATE, return_tensors="pt")
-        ).logits.log_softmax(-1)
+        inputs = self.processor(audio, sampling_rate=RATE, return_tensors="pt")
+        return self.network(**inputs).logits.log_softmax(-1)
 
     def transcribe(self, utterance: Utterance) -> str:
         return self.processor.batch_decode(self.log_probs(utterance).argmax(-1))[0]
@@ -44,12 +41,8 @@ class Original:
         units, scores = forced_align(self.log_probs(utterance), tokens)
         letters, first, found = merge_tokens(units[0], scores[0]), 0, []
         for word in words:
-            found.append(
-                (
-                    letters[first].start * FRAME_SECONDS,
-                    letters[first + len(word) - 1].end * FRAME_SECONDS,
-                )
-            )
+            start, end = letters[first].start, letters[first + len(word) - 1].end
+            found.append((start * FRAME_SECONDS, end * FRAME_SECONDS))
             first += len(word) + 1
         return found
 
@@ -59,11 +52,8 @@ def main() -> None:
     original = Original(model.network.spec.encoder.name)
     clips, truth, ours, theirs = Corpus.open("lj", [Source(str(folder))], DataConfig()), [], [], []
     for utterance in clips.each(clips.rows):
-        intervals = (
-            openTextgrid(str(folder / f"TextGrid/{utterance.cut.id}.TextGrid"), False, "silence")
-            .getTier("words")
-            .entries
-        )
+        grid = openTextgrid(str(folder / f"TextGrid/{utterance.cut.id}.TextGrid"), False, "silence")
+        intervals = grid.getTier("words").entries
         words = [interval.label for interval in intervals]
         if all(word.replace("'", "").isalpha() for word in words):
             truth += [interval[:2] for interval in intervals]
