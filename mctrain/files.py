@@ -109,6 +109,15 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """What changes when the file does."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):  # what is missing is named when it is read
+        return str(path), -1, 0, 0
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def default_cache_dir() -> Path:
     return Path(os.environ.get("MCTRAIN_CACHE") or "~/.cache/mctrain").expanduser()
 

@@ -1,5 +1,6 @@
 """The `mctrain` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ app.command()(models.export)
 def main(arguments: Sequence[str] | None = None) -> None:
     """A user's mistake ends in a short message and exit status 2."""
     gc.set_threshold(100_000)  # by default, collecting takes a fifth of the time of the imports
+    atexit.register(gc.freeze)  # and a second at the end
     try:
         app(arguments, prog_name="mctrain")
     except (UserError, OSError) as error:

@@ -22,7 +22,7 @@ from mctrain.data.readers.entry import Dropped, Entry
 from mctrain.data.source import DataConfig, Source
 from mctrain.data.synthetic.corpora import synthetic_manifest
 from mctrain.errors import UserError
-from mctrain.files import cached_folder
+from mctrain.files import cached_folder, stamp
 from mctrain.terminal import with_progress
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
@@ -77,7 +77,7 @@ class Index:
         source = source.absolute()
         reader = reader_for(source, reader)
         try:
-            stamps = sorted(map(_stamp, reader.files(source)))
+            stamps = sorted(map(stamp, reader.files(source)))
             settings = source.part, source.origin, config.allow_commands
             key: object = _VERSION, reader.LAYOUT, *settings, stamps
             fill = partial(_write_index, source, reader, config.allow_commands)
@@ -200,14 +200,6 @@ def _runs_command(line: bytes) -> bool:
     if b"\\u00" in line:  # JSON can spell any letter as an escape
         line = msgspec.json.encode(msgspec.json.decode(line))
     return (b"command" in line or b"pipe:" in line) and bool(_COMMAND.search(line))
-
-
-def _stamp(path: Path) -> tuple[str, int, int, int]:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):  # what is missing is named when it is read
-        return str(path), -1, 0, 0
-    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _chunks(items: Iterable[T]) -> Iterator[list[T]]:

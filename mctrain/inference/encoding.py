@@ -1,8 +1,10 @@
 """Runs the encoder on any number of inputs, in batches of like length."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from mctrain.models.recognizer import Recognizer
 
 _BATCH_SECONDS = {"cpu": 60}  # a CPU is fastest while a layer's activations fit in its cache
 _DEVICE_BATCH_SECONDS = 600
+_BATCHES_PER_WORKER = 2  # with fewer, some would idle while the last ends
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,33 @@ class Padded:
 def encode(
     model: Recognizer, inputs: Sequence[Tensor], chunking: Chunking | None = None
 ) -> list[Encoded]:
-    found: dict[int, Encoded] = {}
-    for rows in like_lengths(model, inputs):
+    @torch.inference_mode()
+    def encode_batch(rows: list[int]) -> dict[int, Encoded]:
         own = [inputs[row] for row in rows]
         padded = pad_sequence(own, batch_first=True).to(model.device)
         frames, lengths = model(padded, torch.tensor(list(map(len, own))), chunking)
-        for row, values, length in zip(rows, frames, lengths.tolist(), strict=True):
-            found[row] = Encoded(values[:length], inputs[row])
+        triples = zip(rows, frames, lengths.tolist(), strict=True)
+        return {row: Encoded(values[:length], inputs[row]) for row, values, length in triples}
+
+    batches, found = list(like_lengths(model, inputs)), {}
+    with _cores_shared(len(batches) if model.device.type == "cpu" else 1) as each:
+        for part in each(encode_batch, batches):
+            found.update(part)
     return [found[row] for row in range(len(inputs))]
+
+
+@contextmanager
+def _cores_shared(jobs: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` that shares out torch's threads. A core gets more done on a batch of its own."""
+    threads = torch.get_num_threads()
+    if (workers := min(threads, jobs // _BATCHES_PER_WORKER)) < 2:
+        yield map
+        return
+    try:
+        with ThreadPoolExecutor(workers, "", torch.set_num_threads, (threads // workers,)) as pool:
+            yield pool.map
+    finally:
+        torch.set_num_threads(threads)  # which threads that start later would inherit
 
 
 def encode_joined(model: Recognizer, inputs: Sequence[Tensor]) -> list[Encoded]:

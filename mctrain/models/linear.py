@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_MIN_ROWS = 200  # oneDNN compiles code for each shape, which fewer rows would not repay
+_MIN_PRODUCTS = 2**24  # oneDNN compiles code for each shape, which less work would not repay
 
 
 class Linear(nn.Linear):
@@ -15,7 +15,7 @@ class Linear(nn.Linear):
             and torch.is_inference_mode_enabled()
             and x.is_cpu
             and x.dtype == torch.float32
-            and x.numel() >= _MIN_ROWS * self.in_features
+            and x.numel() * self.out_features >= _MIN_PRODUCTS
             and not torch.is_autocast_enabled("cpu")
             and torch.backends.mkldnn.is_available()
         ):

@@ -206,3 +206,12 @@ def test_a_damaged_or_huge_model_is_refused(head, tmp_path, content, message):
     (tmp_path / "lm.arpa").write_text(content)
     with pytest.raises(UserError, match=message):
         language_model(tmp_path / "lm.arpa", head, 1, 0)
+
+
+def test_a_model_is_read_again_only_when_its_file_changes(head, tmp_path):
+    (path := tmp_path / "text").write_text("ab a")
+    first = language_model(path, head, 1, 0)
+    assert language_model(path, head, 1, 0) is first
+    path.write_text("b b b b")
+    tokens = head.tokenizer.encode("B B")
+    assert scored(language_model(path, head, 1, 0), tokens) > scored(first, tokens)

@@ -1,12 +1,13 @@
 """Shallow fusion with an n-gram model, of tokens or of words."""
 
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from mctrain.errors import UserError
-from mctrain.files import numbered_lines
+from mctrain.files import numbered_lines, stamp
 from mctrain.inference.scorers import Scorer
 from mctrain.inference.scorers.ngrams import END, START, Ngrams, estimate, read_arpa
 from mctrain.inference.scorers.trie import Trie, padded
@@ -19,6 +20,11 @@ _MAX_WORD_TOKENS = 50
 
 def language_model(path: Path, head: Head, weight: float, bonus: float) -> Scorer:
     """From an ARPA file, or else from a text file with a sentence on each line."""
+    return _read(path, stamp(path.absolute()), head, weight, bonus)
+
+
+@lru_cache(maxsize=1)  # Python users call `transcribe` for each file
+def _read(path: Path, version: object, head: Head, weight: float, bonus: float) -> Scorer:
     first_lines = (line for _, line in islice(numbered_lines(path), 100))
     if "\\data\\" in first_lines or ".arpa" in path.name.lower():
         ngrams = read_arpa(path)
