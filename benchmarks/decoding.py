@@ -8,9 +8,9 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 
 import mctrain
@@ -30,6 +30,7 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.training.setup import Setup
 
 CPU, FILES, SAMPLE_SECONDS, TOKENS_PER_FRAME = torch.device("cpu"), 200, 400, 0.2
+RUNS = 3
 SHERPA = """
 import sys, sherpa_onnx, soundfile
 folder, threads, method, *paths = sys.argv[1:]
@@ -81,9 +82,8 @@ def against_the_encoder(model: Recognizer, head: str | None, paths: list[Path]) 
         "Beam 4": lambda: searches[4].search_all(encoded),
         "Aligning": lambda: aligner.align_encoded(encoded, tokens, durations),
     }
-    encoder, *others = map(
-        median, zip(*([seconds(own, CPU) for own in work.values()] for _ in range(3)), strict=True)
-    )
+    times = [[seconds(own, CPU) for own in work.values()] for _ in range(RUNS)]
+    encoder, *others = np.median(times, axis=0)
     print(f"{describe(CPU)}, {sum(durations):.0f} s of audio, {sum(map(len, tokens))} tokens\n")
     print("| Encoder, audio s a second | Greedy | Beam 4 | Aligning |\n" + "|--:" * 4 + "|")
     print(
@@ -104,10 +104,9 @@ def against_sherpa(checkpoint: Path, head: str, folder: Path, scratch: Path) -> 
     export(model, model.head(head), scratch, None, int8=False)
     print("| Search | mctrain, s | sherpa-onnx, s | Ratio |\n|---" + "|--:" * 3 + "|")
     for beam, method in ((1, "greedy_search"), (4, "modified_beam_search")):
-        ours = run(
-            "-m", "mctrain", "transcribe", checkpoint, folder, "--head", head, "--beam", beam
-        )
-        theirs = run("-c", SHERPA, scratch, torch.get_num_threads(), method, *audio_files(folder))
+        own = "-m", "mctrain", "transcribe", checkpoint, folder, "--head", head, "--beam", beam
+        peer = "-c", SHERPA, scratch, torch.get_num_threads(), method, *audio_files(folder)
+        ours, theirs = np.median([(run(*own), run(*peer)) for _ in range(RUNS)], axis=0)
         print(f"| Beam {beam} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f} |")
 
 

@@ -66,10 +66,8 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         overrides = [f"corpora.libri.train={LIBRISPEECH}", *sys.argv[1:]]
         results = [ours([*overrides, f"data.workers={n}", f"run_dir={folder}/{n}"]) for n in (0, 1)]
-        config, tokenizer = (
-            compose_config(overrides),
-            mctrain.load(f"{folder}/0").network.head(None).tokenizer,
-        )
+        config = compose_config(overrides)
+        tokenizer = mctrain.load(f"{folder}/0").network.head(None).tokenizer
         write_cuts(corpus, manifest := Path(folder, "cuts.jsonl"), None, features=False)
         steps = plain_steps(manifest, config.encoder, tokenizer, config.batch.max_seconds, device)
         list(islice(steps, 2))

@@ -25,6 +25,7 @@ from mctrain.training.config import Config
 _PACKAGE = Path(str(files("mctrain")))
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").exists() else _PACKAGE.parent / "conf"
 _GROUPS = {"recipe": "+", "sweep": "+", "encoder": ""}  # and the prefix that Hydra wants for each
+_EXTRAS = {"optuna": "optuna", "submitit_slurm": "slurm", "submitit_local": "slurm"}
 _REPLACED_WHOLE = re.compile(r"corpora\.[^.]+\.(train|valid|test|weight)")
 
 
@@ -107,6 +108,8 @@ def config_errors() -> Iterator[None]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         advice = suggest(name, error.options) if error.options else ""
+        if name in _EXTRAS and group.startswith("hydra/"):
+            advice = f"Install it with: pip install 'mctrain[{_EXTRAS[name]}]'"
         raise UserError(f"there is no {group or 'config'} {name}. {advice}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(str(error) or str(error.__cause__)) from error

@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import logging
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -28,6 +30,34 @@ app.command()(models.transcribe)
 app.command()(models.align)
 app.command()(models.average)
 app.command()(models.export)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"mctrain {version('mctrain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    log = logging.getLogger("mctrain")
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Sayer()], False
+
+
+class _Sayer(logging.Handler):
+    """The lowest layers log, since they may not import the terminal's library."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from mctrain.terminal import say
+
+        say(record.getMessage())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

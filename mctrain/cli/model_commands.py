@@ -94,7 +94,7 @@ def align(
     ] = None,
     allow_commands: AllowCommands = False,
 ) -> None:
-    """Find when each word of a corpus is spoken, and which texts fit badly."""
+    """Time each word of a corpus, and rank its texts by their fit."""
     from mctrain.cli.sources import open_corpus
     from mctrain.cli.tables import print_alignment_summary
     from mctrain.inference.align_corpus import align_corpus
@@ -133,7 +133,7 @@ def export(
     head: HeadName = None,
     int8: Annotated[bool, Option("--int8", help="Write quantised files too.")] = False,
 ) -> None:
-    """Write a head as ONNX files for sherpa-onnx: offline, or with --chunk-ms streaming."""
+    """Write a head as ONNX files for sherpa-onnx. With --chunk-ms they stream."""
     from mctrain.export.sherpa import export
     from mctrain.inference.model import Model
     from mctrain.terminal import say

@@ -61,7 +61,10 @@ class Recognizer(nn.Module):
         if name is None and len(self._by_name) == 1:
             [name] = self._by_name
         if name is None:
-            raise UserError(f"name a head, since this model has {', '.join(self._by_name)}.")
+            raise UserError(
+                f"this model has the heads {', '.join(self._by_name)}. Name one, with --head or "
+                "head=."
+            )
         if name not in self._by_name:
             raise UserError(f"this model has no head {name}. {suggest(name, self._by_name)}")
         return self._by_name[name]

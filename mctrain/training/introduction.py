@@ -9,13 +9,16 @@ from mctrain.models.frame_output import FrameOutput
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
+from mctrain.training.length import limits
 from mctrain.training.setup import Setup
 from mctrain.training.trainer_arguments import LIMITS
 
 
 def introduction(model: Recognizer, setup: Setup, config: Config, ranks: int) -> list[str]:
     """The lines to print. Raises if the first epoch cannot be planned."""
-    return [*_corpora(setup, config), *_discards(setup.planner, ranks), *_model(model)]
+    ends = (f"trainer.{name}={n}" for name, n in limits(config.trainer, setup.planner).items())
+    lines = *_corpora(setup, config), *_discards(setup.planner, ranks), *_model(model)
+    return [*lines, f"The run ends at {' or '.join(ends)}"]
 
 
 def resumption(checkpoint: Checkpoint, data: MixDataModule, ranks: int) -> Iterator[str]:

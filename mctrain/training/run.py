@@ -28,6 +28,7 @@ from mctrain.training.checkpoints import LAST, Checkpoints
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.introduction import introduction, resumption
+from mctrain.training.length import limits
 from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.probe import MemoryProbe
@@ -36,7 +37,7 @@ from mctrain.training.run_folder import check_folder, claim_folder, saved_at
 from mctrain.training.schedule import Schedule
 from mctrain.training.setup import Setup
 from mctrain.training.skips import Skips
-from mctrain.training.trainer import build_trainer, epoch_limit, timer_of
+from mctrain.training.trainer import build_trainer, timer_of
 from mctrain.training.transfer import inherit
 
 
@@ -96,7 +97,7 @@ def _resumed(
 def _data(config: Config, setup: Setup) -> MixDataModule:
     if faults := list(setup.unknown_token_faults()):
         raise UserError("\n".join(faults))
-    return MixDataModule(config, setup, epoch_limit(config))
+    return MixDataModule(config, setup, limits(config.trainer, setup.planner).get("max_epochs"))
 
 
 def _final_sets(config: Config, data: MixDataModule) -> list[Corpus]:
@@ -133,6 +134,8 @@ def _fit(
     ]
     trainer.fit(module, datamodule=data, ckpt_path=last, weights_only=True)
     if trainer.is_global_zero:
+        if last and not schedule.has_stepped:
+            say("The run had already ended. To make it longer, raise the limit above")
         write_text(folder / MIX, json.dumps(metrics.mix()))
     if not trainer.enable_validation:
         return None

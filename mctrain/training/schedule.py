@@ -15,10 +15,12 @@ class Schedule(pl.Callback):
         self.epoch = 0.0
         self.run_done = 0.0
         self.learning_rate = 0.0
+        self.has_stepped = False  # in this process
 
     def on_train_batch_start(
         self, trainer: pl.Trainer, module: pl.LightningModule, batch: Batch, batch_idx: int
     ) -> None:
+        self.has_stepped = True
         if batch.position:
             self.epoch = batch.position.epoch + batch.position.epoch_done
         self.run_done = max(

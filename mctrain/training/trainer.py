@@ -14,16 +14,7 @@ from mctrain.errors import UserError
 from mctrain.training.checkpoints import AtomicCheckpointIO
 from mctrain.training.config import Config
 from mctrain.training.precision import has_fast_bfloat16
-from mctrain.training.trainer_arguments import FIXED, HARDWARE, LIMITS, check_arguments
-
-DEFAULT_EPOCHS = 40  # when no limit is set
-
-
-def epoch_limit(config: Config) -> int | None:
-    limits = [config.trainer.get(name) for name in LIMITS]
-    if all(limit in (None, -1) for limit in limits):
-        return DEFAULT_EPOCHS
-    return None if limits[0] == -1 else limits[0]
+from mctrain.training.trainer_arguments import FIXED, HARDWARE, check_arguments
 
 
 def build_trainer(config: Config) -> pl.Trainer:

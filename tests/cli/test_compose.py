@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,3 +41,10 @@ def test_help_needs_no_torch_and_a_plan_no_lightning(tiny):
         ).stderr.split()
         assert "typer" in imported
         assert heavy not in imported
+
+
+def test_the_version_is_the_changelogs_first(run):
+    version = run("--version").out.split()[1]
+    assert (Path(__file__).parents[2] / "CHANGELOG.md").read_text().split("## ")[1].split()[
+        0
+    ] == version

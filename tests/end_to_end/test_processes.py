@@ -18,7 +18,7 @@ def call(*command, **options):
         command, capture_output=True, text=True, timeout=300, check=False, **options
     )
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def test_a_sweep_on_two_ranks_gives_a_folder_for_each_job(tiny, speech, tmp_path):
@@ -58,6 +58,7 @@ def test_the_wheel_holds_the_configs_and_trains_from_any_folder(tiny, tmp_path):
         env=environment,
     )
     assert printed.splitlines()[0] == str(tmp_path / "site/mctrain/conf")
+    assert printed.count("Compiling kernels") == 1
     assert len(list(tmp_path.glob("runs/run/*/model.ckpt"))) == 1
     assert (tmp_path / "site/mctrain/conf/recipe/demo.yaml").exists()
     assert list(tmp_path.glob("runs/run/*/report.html"))

@@ -1,11 +1,13 @@
 """Compile numba functions that take tensors and use as many threads as torch does."""
 
+import logging
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import numba
 import torch
+from numba.core import event
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -32,6 +34,23 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         compiled(*map(_as_array, arguments))
 
     return launch
+
+
+class _Notice(event.Listener):
+    """Logs the first compilation, which is a long silence. A cached kernel has none."""
+
+    is_given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.is_given and started.data["dispatcher"].__module__.startswith("mctrain"):
+            self.is_given = True
+            logging.getLogger(__name__).info("Compiling kernels. They are kept for the next time")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def _as_array(value: object) -> object:
