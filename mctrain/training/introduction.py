@@ -9,14 +9,13 @@ from mctrain.models.frame_output import FrameOutput
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.length import limits
 from mctrain.training.setup import Setup
-from mctrain.training.trainer_arguments import LIMITS
+from mctrain.training.trainer_arguments import LIMITS, limits
 
 
 def introduction(model: Recognizer, setup: Setup, config: Config, ranks: int) -> list[str]:
     """The lines to print. Raises if the first epoch cannot be planned."""
-    ends = (f"trainer.{name}={n}" for name, n in limits(config.trainer, setup.planner).items())
+    ends = (f"trainer.{name}={n}" for name, n in limits(config.trainer).items())
     lines = *_corpora(setup, config), *_discards(setup.planner, ranks), *_model(model)
     return [*lines, f"The run ends at {' or '.join(ends)}"]
 

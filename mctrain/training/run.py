@@ -28,7 +28,6 @@ from mctrain.training.checkpoints import LAST, Checkpoints
 from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.introduction import introduction, resumption
-from mctrain.training.length import limits
 from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.probe import MemoryProbe
@@ -38,7 +37,10 @@ from mctrain.training.schedule import Schedule
 from mctrain.training.setup import Setup
 from mctrain.training.skips import Skips
 from mctrain.training.trainer import build_trainer, timer_of
+from mctrain.training.trainer_arguments import limits
 from mctrain.training.transfer import inherit
+
+_LITTLE_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,13 @@ def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
         model.encoder.load_state_dict(weights)
         return model, data, ["The encoder starts from its pretrained weights"]
     model.input_mean[...], model.input_std[...] = data.input_statistics()
-    return model, data, []
+    if sum(pool.seconds for pool in data.prepared.pools) > _LITTLE_SECONDS:
+        return model, data, []
+    return (
+        model,
+        data,
+        ["So little audio seldom teaches a new model. Try init_from=MODEL or encoder=wav2vec2"],
+    )
 
 
 def _resumed(
@@ -97,7 +105,7 @@ def _resumed(
 def _data(config: Config, setup: Setup) -> MixDataModule:
     if faults := list(setup.unknown_token_faults()):
         raise UserError("\n".join(faults))
-    return MixDataModule(config, setup, limits(config.trainer, setup.planner).get("max_epochs"))
+    return MixDataModule(config, setup, limits(config.trainer).get("max_epochs"))
 
 
 def _final_sets(config: Config, data: MixDataModule) -> list[Corpus]:

@@ -20,6 +20,7 @@ FIXED: dict[str, Any] = {
 }
 HARDWARE = ("accelerator", "devices", "num_nodes")
 LIMITS = ("max_epochs", "max_steps", "max_time")
+_DEFAULT_EPOCHS = 40
 _OURS = ("callbacks", "logger", "plugins", "default_root_dir", *FIXED)
 # Lightning takes seconds to import, so `plan` and `check` ask it only about other names than these.
 _USUAL = (
@@ -36,6 +37,12 @@ _CHOICES = {
     "precision": ("auto", "32-true", "bf16-mixed", "16-mixed", "32", "bf16", "16"),
 }
 _TIME, _UNITS = re.compile(r"\d+(:\d\d){3}"), {"weeks", "days", "hours", "minutes", "seconds"}
+
+
+def limits(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that hold. The first that is reached ends the run."""
+    given = {name: arguments[name] for name in LIMITS if arguments.get(name) not in (None, -1)}
+    return given or {"max_epochs": _DEFAULT_EPOCHS}
 
 
 def check_arguments(arguments: dict[str, Any]) -> None:
