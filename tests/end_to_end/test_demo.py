@@ -55,7 +55,7 @@ def test_any_rate_and_any_channels_transcribe(demo, speech, tmp_path):
 
 def test_mistakes_with_a_model_are_named(demo, run, tmp_path):
     (tmp_path / "notes.wav").write_text("not audio")
-    assert "has a, b" in run("transcribe", demo, tmp_path / "notes.wav", status=2).err
+    assert "heads a, b" in run("transcribe", demo, tmp_path / "notes.wav", status=2).err
     assert "no head c" in run("eval", demo, "--head", "c", status=2).err
     assert (
         "notes.wav" in run("transcribe", demo, tmp_path / "notes.wav", "--head", "a", status=2).err
