@@ -1,8 +1,3 @@
-# @package _global_
 # A pretrained encoder of the wav2vec 2.0 family. It needs: pip install 'mctrain[wav2vec2]'
-encoder:
-  kind: wav2vec2
-  name: facebook/wav2vec2-base-960h # on Hugging Face, or a folder
-head:
-  tokenizer:
-    kind: characters # which is what the fine-tuned ones have learnt to tell apart
+kind: wav2vec2
+name: facebook/wav2vec2-base-960h # on Hugging Face, or a folder

@@ -46,12 +46,23 @@ def run_one(overrides: Sequence[str], config_dir: Path | None) -> None:
 
 def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> None:
     overrides = list(map(quote_if_needed, overrides))
-    for job in islice(_grid(overrides), _JOBS_CHECKED_AHEAD):
-        compose_config(job, config_dir)
-    arguments = ["--multirun", *hydra_overrides(overrides, config_dir)]
+    jobs = islice(_grid(overrides), _JOBS_CHECKED_AHEAD)
+    first, *_ = (compose_config(job, config_dir) for job in jobs)
+    # Hydra would read the clock again, so the folder is settled here. A user's own setting wins.
+    given = {own.key_or_group: own.value() for own in parse_overrides(overrides)}
+    folder = Path(str(given.get("hydra.sweep.dir", first.run_dir)))
+    arguments = [
+        "--multirun",
+        f"hydra.sweep.dir={quoted(folder)}",
+        *hydra_overrides(overrides, config_dir),
+    ]
+    logging.getLogger("optuna.storages").setLevel(logging.WARNING)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, and not to Hydra's printer
     with config_errors(), _command_line(arguments):
         hydra.main(str(CONF), "config", version_base="1.3")(_sweep_job)()
+    if (best := folder / "optimization_results.yaml").exists():
+        say(f"\nFrom {best}:\n{best.read_text().rstrip()}")
+    say(f"\nThe sweep is in {folder}. To compare its runs, give that to `mctrain report`")
 
 
 def _grid(overrides: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -99,7 +110,8 @@ def _run(config: Config, overrides: Sequence[str]) -> float:
     if outcome is None:
         return math.nan
     print_scores(outcome.evaluations)
-    say(f"The model, its results and report.html are in {config.run_dir}")
+    scored = ", its results" if outcome.evaluations else ""
+    say(f"The model{scored} and report.html are in {config.run_dir}")
     return math.nan if outcome.validation_wer is None else outcome.validation_wer
 
 

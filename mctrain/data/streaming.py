@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from lhotse import CutSet
-from lhotse.cut import Cut
+from lhotse.cut import Cut, MonoCut
 from lhotse.dataset import DynamicBucketingSampler, DynamicCutSampler, ZipSampler
 from lhotse.dataset.sampling.base import CutSampler
 
@@ -45,6 +45,7 @@ class _Window:
     pool: Pool
     span: range
     seed: int
+    speeds: Sequence[float]
 
     def __len__(self) -> int:
         return len(self.span)
@@ -54,11 +55,16 @@ class _Window:
         return self.pool.seconds * len(self) / len(self.pool.rows)
 
     def __iter__(self) -> Iterator[Cut]:
+        """lhotse is given stand-ins, which last as long as the utterances will at their speeds."""
         first_pass, skipped = divmod(self.span.start, len(self.pool.rows))
-        later = map(self._pass, count(first_pass + 1))
-        return islice(chain(self._pass(first_pass, skipped), chain.from_iterable(later)), len(self))
+        later = chain.from_iterable(map(self._pass, count(first_pass + 1)))
+        rng = random.Random(batch_seed(self.seed, self.span.start))
+        for own in islice(chain(self._pass(first_pass, skipped), later), len(self)):
+            speed = 1.0 if has_usable_features(own.cut) else rng.choice(self.speeds)
+            drawn = {"utterance": own, "speed": speed}
+            yield MonoCut(own.cut.id, 0, own.cut.duration / speed, 0, custom=drawn)
 
-    def _pass(self, number: int, skipped: int = 0) -> Iterator[Cut]:
+    def _pass(self, number: int, skipped: int = 0) -> Iterator[Utterance]:
         rng = np.random.default_rng(batch_seed(self.seed, number))
         shards = list(self._shards(rng))
         rng.shuffle(shards)
@@ -67,9 +73,7 @@ class _Window:
                 skipped -= size
                 continue
             for cut in islice(shard.read(), skipped, None):
-                # lhotse passes on cuts alone, so each takes along what makes it an utterance.
-                cut.origin, cut.root = self.corpus.name, shard.root
-                yield cut
+                yield Utterance(self.corpus.name, cut, shard.root)
             skipped = 0
 
     def _shards(self, rng: np.random.Generator) -> Iterator[_Shard]:
@@ -122,7 +126,9 @@ class StreamSampler:
         planner = self.planner
         parts = zip(self.corpora, planner.pools, planner.spans(epoch), strict=True)
         windows = [
-            _Window(corpus, pool, span, planner.seed) for corpus, pool, span in parts if span
+            _Window(corpus, pool, span, planner.seed, planner.limits.speeds)
+            for corpus, pool, span in parts
+            if span
         ]
         batches = (list(cuts) for cuts in self._sampler(windows, epoch))
         total, served = sum(map(len, windows)), 0
@@ -131,14 +137,15 @@ class StreamSampler:
             if step >= first_step:
                 seed = batch_seed(planner.seed, epoch, step, self.rank)
                 own = group[self.rank] if self.rank < len(group) else []
-                yield self._request(own, Position(epoch, step, served / total, seed))
+                position = Position(epoch, step, served / total, seed)
+                yield Request([c.utterance for c in own], [c.speed for c in own], position=position)
             served += sum(map(len, group))
 
     def _sampler(self, windows: Sequence[_Window], epoch: int) -> CutSampler:
         seed = batch_seed(self.planner.seed, epoch) % 2**31
         streams = [CutSet(window) for window in windows]
         seconds = sum(window.seconds for window in windows)
-        budget = self.planner.limits.config.max_seconds * min(1, *self.planner.limits.speeds)
+        budget = self.planner.limits.config.max_seconds
         if self.planner.config.sampler == "zip":
             parts = zip(streams, windows, strict=True)
             return ZipSampler(
@@ -148,14 +155,6 @@ class StreamSampler:
             # Weighted by their counts of cuts, the windows all run out at about the same time.
             streams = [CutSet.mux(*streams, weights=list(map(len, windows)), seed=seed)]
         return _batching(streams[0], windows, budget, seed)
-
-    def _request(self, cuts: list[Cut], position: Position) -> Request:
-        utterances = [Utterance(cut.origin, cut, cut.root) for cut in cuts]
-        rng = random.Random(position.seed)
-        speeds = [
-            1.0 if has_usable_features(c) else rng.choice(self.planner.limits.speeds) for c in cuts
-        ]
-        return Request(utterances, speeds, position=position)
 
 
 def _batching(cuts: CutSet, windows: Sequence[_Window], budget: float, seed: int) -> CutSampler:

@@ -31,8 +31,8 @@ def export(
     encoder, output = model.encoder, head.output()
     if not isinstance(encoder, Conformer) or model.frontend != Frontend():
         raise UserError(
-            "sherpa-onnx computes 80 fbank bins at 16 kHz for 40 ms frames, and this model's "
-            f"{model.spec.encoder.kind} encoder takes other input."
+            "only a Conformer on 80 fbank bins at 16 kHz, which sherpa-onnx computes, can be "
+            f"exported. This model's encoder is {model.spec.encoder.kind}."
         )
     if not isinstance(output, Transducer):
         raise UserError(f"head {head.name} has no transducer output, which is what is exported.")

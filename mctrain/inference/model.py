@@ -34,7 +34,7 @@ class Model:
     def load(cls, path: File, device: str = "cpu") -> Self:
         checkpoint = read_checkpoint(Path(path))
         sets = msgspec.convert(checkpoint["evaluation_sets"], dict[str, EvaluationSet])
-        return cls(unpack(checkpoint).to(device).eval(), sets)
+        return cls(unpack(checkpoint, Path(path)).to(device).eval(), sets)
 
     @property
     def heads(self) -> list[str]:

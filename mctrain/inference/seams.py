@@ -39,8 +39,13 @@ def joined(parts: Sequence[Hypothesis], tokenizer: Tokenizer) -> Hypothesis:
         if words and words[-1].end > word.start:  # two pieces may differ by a frame
             words[-1] = replace(words[-1], end=max(word.start, words[-1].start))
         words.append(word)
-    tokens = tuple(chain.from_iterable(part.tokens for part in parts))
-    return Hypothesis(tokenizer.decode(tokens), tokens, words=tuple(words))
+    tokens: list[int] = []
+    for part in filter(lambda part: part.words, parts):
+        tokens += part.tokens
+        mark = tokenizer.closing_mark  # which a model may leave out at the end of what it hears
+        if mark and tokens[-1] != mark and not is_unspaced(part.words[-1].word):
+            tokens.append(mark)
+    return Hypothesis(tokenizer.decode(tokens), tuple(tokens), words=tuple(words))
 
 
 def _units(alignment: Alignment, tokenizer: Tokenizer) -> Iterator[tuple[Word, slice]]:

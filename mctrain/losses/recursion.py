@@ -10,6 +10,8 @@ from torch.nn.functional import pad
 from mctrain.losses.band import Band
 from mctrain.tensor_checks import check_choice
 
+VARIANTS = ("regular", "modified", "constrained")
+
 
 @dataclass(frozen=True)
 class Occupancy:
@@ -43,7 +45,7 @@ class Recursion:
     delay_penalty: float
 
     def __post_init__(self) -> None:
-        check_choice("variant", self.variant, ("regular", "modified", "constrained"))
+        check_choice("variant", self.variant, VARIANTS)
         if not 0 <= self.delay_penalty < math.inf:
             raise ValueError(
                 f"delay_penalty must be 0 or more, and finite; got {self.delay_penalty}"

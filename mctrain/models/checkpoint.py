@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, get_args
 
 import msgspec
@@ -35,9 +36,15 @@ def spec_of(checkpoint: Checkpoint) -> ModelSpec:
     return replace(spec, encoder=msgspec.convert(spec.encoder, kinds[spec.encoder["kind"]]))
 
 
-def unpack(checkpoint: Checkpoint) -> Recognizer:
-    model = Recognizer(spec_of(checkpoint))
-    model.load_state_dict(checkpoint["weights"])
+def unpack(checkpoint: Checkpoint, path: Path) -> Recognizer:
+    """`path` is where it was read from."""
+    try:
+        model = Recognizer(spec_of(checkpoint))
+        model.load_state_dict(checkpoint["weights"])
+    except UserError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise _not_known(path, shorten(str(error), 200)) from error
     return model
 
 
@@ -80,10 +87,14 @@ def _check_spec(checkpoint: Checkpoint, path: Path) -> None:
     except (KeyError, TypeError, msgspec.ValidationError) as error:
         unknown = str(error)
     if unknown:
-        raise UserError(
-            f"{path} describes a model that this mctrain does not know ({unknown}). "
-            "It may need a newer one."
-        )
+        raise _not_known(path, unknown)
+
+
+def _not_known(path: Path, cause: str) -> UserError:
+    return UserError(
+        f"{path} describes a model that this mctrain does not know ({cause}). "
+        "It is damaged, or needs a newer one."
+    )
 
 
 def _unknown_fields(stored: Any, known: Any) -> Iterator[str]:

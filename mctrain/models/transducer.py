@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mctrain.losses.recursion import VARIANTS
+from mctrain.tensor_checks import check_choice
 from mctrain.text import BLANK
 
 NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
@@ -19,6 +21,9 @@ class TransducerSpec:
     width: int  # J
     context: int
     variant: str = "regular"  # of the loss that trains it
+
+    def __post_init__(self) -> None:
+        check_choice("variant", self.variant, VARIANTS)
 
     def build(self, encoder_width: int, vocabulary: int) -> "Transducer":
         return Transducer(encoder_width, vocabulary, self.width, self.context, self.variant)

@@ -62,9 +62,11 @@ class Wav2Vec2Config(EncoderConfig):
             )
 
     def _fetch(self, kind: str) -> Any:
-        loader, name = getattr(_transformers(), kind), str(Path(self.name).expanduser())
+        loader, name = getattr(_transformers(), kind), Path(self.name).expanduser()
+        if self.name.startswith((".", "/", "~")) and not name.is_dir():
+            raise UserError(f"encoder.name {self.name} is not a folder.")
         try:
-            return loader.from_pretrained(name, trust_remote_code=False)
+            return loader.from_pretrained(str(name), trust_remote_code=False)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise UserError(f"encoder.name {self.name} cannot be loaded: {cause}") from error

@@ -24,7 +24,7 @@ _MAX_TRAINING_WORDS = 1_000_000  # distinct ones: the commonest are used
 
 @dataclass(frozen=True)
 class TokenizerConfig:
-    kind: Literal["bpe", "characters"] = "bpe"
+    kind: Literal["auto", "bpe", "characters"] = "auto"
     size: int = 500  # at most this many pieces, unless the alphabet alone is larger
     file: str | None = None  # a sentencepiece model to use, in place of training one
     name: str | None = None  # heads that give the same name share one tokenizer
@@ -120,7 +120,7 @@ def train_tokenizer(
 ) -> Tokenizer:
     """Train on normalised texts. Each of their characters gets a piece.
 
-    With `marks_ends`, a tokenizer of characters puts its mark after each word.
+    With `marks_ends`, `auto` means characters, and those have their mark after each word.
     """
     counts = Counter(chain.from_iterable(map(str.split, texts)))
     if not counts:
@@ -128,10 +128,11 @@ def train_tokenizer(
             "there is no training text to make a tokenizer from. Give it a corpus with "
             "transcripts, or let its corpus use another head: corpora.NAME.head=OTHER."
         )
+    is_bpe = config.kind == "bpe" or (config.kind == "auto" and not marks_ends)
     alphabet = set(chain.from_iterable(counts))
     smallest = len(alphabet) + 3  # with blank, unknown and the word mark
     bearable = smallest + counts.total() // _WORDS_PER_PIECE
-    size = max(smallest, min(config.size, bearable)) if config.kind == "bpe" else smallest
+    size = max(smallest, min(config.size, bearable)) if is_bpe else smallest
     words = dict.fromkeys(sorted(alphabet), 1) | dict(counts.most_common(_MAX_TRAINING_WORDS))
     model = io.BytesIO()
     SentencePieceTrainer.train(
@@ -145,7 +146,7 @@ def train_tokenizer(
         required_chars="".join(sorted(alphabet)),
         normalization_rule_name="identity",
         split_by_unicode_script=False,  # keeps marks and apostrophes with their letters
-        treat_whitespace_as_suffix=marks_ends and config.kind == "characters",
+        treat_whitespace_as_suffix=marks_ends and not is_bpe,
         pad_id=BLANK,
         pad_piece=_BLANK_PIECE,
         unk_id=1,

@@ -78,7 +78,7 @@ def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
     torch.manual_seed(config.seed)
     model = Recognizer(data.prepared.spec)
     if config.init_from:
-        source = unpack(read_checkpoint(Path(config.init_from)))
+        source = unpack(read_checkpoint(path := Path(config.init_from)), path)
         return model, data, list(inherit(model, source, config))
     if weights := model.spec.encoder.first_weights():
         model.encoder.load_state_dict(weights)
@@ -97,7 +97,7 @@ def _resumed(
     config: Config, last: Path, trainer: pl.Trainer
 ) -> tuple[Recognizer, MixDataModule, list[str]]:
     checkpoint = read_checkpoint(last)
-    model = unpack(checkpoint)
+    model = unpack(checkpoint, last)
     data = _data(config, Setup.prepare(config, model.spec))
     return model, data, list(resumption(checkpoint, data, trainer.world_size))
 

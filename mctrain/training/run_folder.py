@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ def check_folder(config: Config) -> None:
     if not (folder / CONFIG).exists() or not any(folder.glob("checkpoints/*.ckpt")):
         return
     saved, current = _saved_settings(folder / CONFIG), _plain(config)
+    _add_defaults(saved, config)
     for settings in (saved, current):  # a head that has no section of its own follows `head`
         names = {*saved["heads"], *current["heads"]}
         settings["heads"] = dict.fromkeys(names, settings["head"]) | settings["heads"]
@@ -89,14 +91,27 @@ def _saved_settings(path: Path) -> dict[str, Any]:
     raise UserError(f"{path} is not the config of an mctrain run. Choose another run_dir.")
 
 
+def _add_defaults(saved: object, section: Any) -> None:
+    """A setting that is newer than a saved config had its default there."""
+    if not isinstance(saved, dict):
+        return
+    for field in fields(section) if is_dataclass(section) else ():
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if default is not MISSING:
+            saved.setdefault(field.name, msgspec.to_builtins(default))
+    parts = vars(section) if is_dataclass(section) else section
+    for name in saved.keys() & parts.keys() if isinstance(parts, dict) else ():
+        _add_defaults(saved[name], parts[name])
+
+
 def _plain(config: Config) -> dict[str, Any]:
     return msgspec.to_builtins(config)
 
 
 def _changes(key: str, saved: object, current: object) -> Iterator[str]:
-    """A setting that only one of two versions has is not a change."""
+    """Neither a retired setting nor a tokenizer that is left to `auto` is a change."""
     if isinstance(saved, dict) and isinstance(current, dict) and not key.endswith(".weight"):
         for name in saved.keys() & current.keys():
             yield from _changes(f"{key}.{name}", saved[name], current[name])
-    elif saved != current:
+    elif saved != current and not (key.endswith("tokenizer.kind") and current == "auto"):
         yield f"{key} was {saved}, and is now {current}"

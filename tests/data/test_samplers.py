@@ -70,6 +70,18 @@ def test_ranks_share_an_epoch_and_resume_anywhere(sharded, name, kind):
     }
 
 
+def test_mux_buckets_each_cut_at_its_speed(tiny):
+    setup = data_module(
+        [*tiny, "mix.sampler=mux", "augment.speeds=[0.5,2]", "mix.epoch_hours=0.2"]
+    ).prepared
+    batches = [
+        [u.cut.duration / speed for u, speed in zip(r.utterances, r.speeds, strict=True)]
+        for r in StreamSampler(setup.corpora, setup.planner).epoch(0)
+    ]
+    assert max(map(sum, batches)) <= 12
+    assert sum(map(sum, batches)) > 0.85 * sum(len(own) * max(own) for own in batches)
+
+
 def test_zip_puts_every_corpus_in_every_batch(sharded):
     for batch in data_module([*sharded, "mix.sampler=zip"]).train_dataloader():
         assert set(batch.origins) == {"digits", "commands"}

@@ -40,3 +40,12 @@ def test_overlapping_pieces_give_each_word_once(marks_ends, text, words):
 def test_subtitles_put_no_spaces_inside_a_script_that_has_none():
     words = [Word(text, n, n + 1, 1) for n, text in enumerate(["你", "好", "OK", "THEN"])]
     assert subtitles(words, vtt=False).split("\n")[2] == "你好 OK THEN"
+
+
+def test_a_piece_that_lacks_its_last_mark_does_not_run_into_the_next():
+    tokenizer = train_tokenizer(["A B"], TokenizerConfig(), marks_ends=True)
+    parts = [
+        Hypothesis("", tuple(tokenizer.encode(text)[:-1]), words=(Word(text, n, n + 1, 1),))
+        for n, text in enumerate("AB")
+    ]
+    assert joined(parts, tokenizer).text == "A B"

@@ -67,7 +67,7 @@ def test_the_first_context_is_that_of_deployed_runtimes(model):
 
 def test_a_checkpoint_is_the_whole_model(model, tmp_path):
     write_checkpoint(pack(model, {}), tmp_path / "model.ckpt")
-    loaded = unpack(torch.load(tmp_path / "model.ckpt", weights_only=True))
+    loaded = unpack(torch.load(tmp_path / "model.ckpt", weights_only=True), tmp_path)
     assert loaded.spec == model.spec
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
 
@@ -77,7 +77,7 @@ def test_a_failed_save_leaves_the_old_checkpoint(model, tmp_path):
     write_checkpoint(pack(model, {}), path)
     with pytest.raises(AttributeError):
         write_checkpoint({"weights": torch.ones(9), "unsaveable": lambda: 0}, path)
-    assert unpack(read_checkpoint(tmp_path)).spec == model.spec
+    assert unpack(read_checkpoint(tmp_path), tmp_path).spec == model.spec
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -104,6 +104,7 @@ def test_other_files_are_refused_with_the_reason(model, tmp_path):
         ((), "new"),
         (("encoder",), "new"),
         (("encoder",), "kind"),
+        (("heads", 0, "transducer"), "variant"),
         (("heads", 1, "transducer"), "new"),
     ],
 )
@@ -111,7 +112,15 @@ def test_what_a_later_version_added_is_never_passed_over(model, tmp_path, place,
     checkpoint = pack(model, {})
     reduce(getitem, place, checkpoint["spec"])[field] = "new"
     torch.save(checkpoint, tmp_path / "x.ckpt")
-    with pytest.raises(UserError, match=r"x\.ckpt.*\('?new'?\).*newer"):
+    with pytest.raises(UserError, match=r"x\.ckpt.*\(.*new.*\).*newer"):
+        mctrain.load(tmp_path / "x.ckpt")
+
+
+def test_weights_that_do_not_fit_are_refused_by_name(model, tmp_path):
+    checkpoint = pack(model, {})
+    del checkpoint["weights"]["input_std"]
+    torch.save(checkpoint, tmp_path / "x.ckpt")
+    with pytest.raises(UserError, match=r"x\.ckpt.*input_std.*damaged"):
         mctrain.load(tmp_path / "x.ckpt")
 
 

@@ -74,4 +74,4 @@ def test_the_mark_can_follow_each_word_of_characters():
     assert tokenizer.closing_mark == ids[-1]
     assert tokenizer.decode(ids) == "XB C"
     assert [word for word, _ in tokenizer.words(ids)] == ["XB", "C"]
-    assert train_tokenizer(["XB C"], TokenizerConfig(), marks_ends=True).closing_mark is None
+    assert train_tokenizer(["XB C"], TokenizerConfig("bpe"), marks_ends=True).closing_mark is None

@@ -46,3 +46,11 @@ def test_it_loads_reports_and_resumes_though_a_setting_is_retired(run, folder):
 def test_a_config_that_is_not_ours_is_named(run, folder, text):
     (folder / "config.yaml").write_text(text)
     assert "config.yaml is not" in run("train", *SETTINGS, f"run_dir={folder}", status=2).err
+
+
+@pytest.mark.parametrize(
+    "setting", ["encoder.streaming=true", "freeze_encoder=true", "optim.encoder_lr_scale=0.1"]
+)
+def test_a_newer_setting_cannot_be_changed_on_resuming(run, folder, setting):
+    printed = run("train", *SETTINGS, setting, f"run_dir={folder}", status=2).err
+    assert f"{setting.partition('=')[0]} was" in printed

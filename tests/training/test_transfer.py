@@ -89,8 +89,11 @@ def test_a_pretrained_encoder_gives_each_row_what_its_library_gives_it_alone(
         speech["digits"].with_name("digits-train-0000.wav"), "ONE TWO", "digits"
     ).words
     assert [word.word for word in words] == ["ONE", "TWO"]
+    more = f"corpora.more.train={speech['digits']}", "trainer.max_steps=1", *tiny[4:]
+    run("train", f"init_from={tmp_path}/run", *more, f"run_dir={tmp_path}/more")
+    assert mctrain.load(tmp_path / "more").network.head("more").tokenizer.closing_mark
     assert (
-        "takes other input"
+        "only a Conformer"
         in run("export", tmp_path / "run", "--head=digits", "--out", tmp_path / "x", status=2).err
     )
 
@@ -113,3 +116,8 @@ def test_a_transducer_that_goes_on_learning_takes_the_runs_variant(run, untraine
     run("train", tiny[0], *tiny[4:], *settings, f"run_dir={tmp_path}")
     heads = mctrain.load(tmp_path).network.heads
     assert [head.output().variant for head in heads] == ["modified", "regular"]
+
+
+def test_a_mistyped_folder_is_not_sought_on_the_hub(run, tiny):
+    settings = tiny[0], "encoder=wav2vec2", "encoder.name=./nowhere"
+    assert "./nowhere is not a folder" in run("plan", *settings, status=2).err
