@@ -106,9 +106,7 @@ class Wav2Vec2(Encoder):
         projected = self.network.feature_projection(pad_sequence(features, batch_first=True))
         x = projected[0] if isinstance(projected, tuple) else projected
         valid = (torch.arange(x.shape[1]) < lengths.clamp(min=1)[:, None]).to(x.device)
-        with warnings.catch_warnings():  # WavLM mixes two kinds of mask, which torch deprecates
-            warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
-            return self.network.encoder(x, attention_mask=valid).last_hidden_state.float()
+        return self.network.encoder(x, attention_mask=valid).last_hidden_state.float()
 
     @torch.no_grad()
     def _features(self, samples: Tensor) -> Tensor:
@@ -122,4 +120,5 @@ def _transformers() -> ModuleType:
     library = optional_module("transformers", "wav2vec2")
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # of WavLM
     return library

@@ -84,13 +84,9 @@ def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
         model.encoder.load_state_dict(weights)
         return model, data, ["The encoder starts from its pretrained weights"]
     model.input_mean[...], model.input_std[...] = data.input_statistics()
-    if sum(pool.seconds for pool in data.prepared.pools) > _LITTLE_SECONDS:
-        return model, data, []
-    return (
-        model,
-        data,
-        ["So little audio seldom teaches a new model. Try init_from=MODEL or encoder=wav2vec2"],
-    )
+    is_little = sum(pool.seconds for pool in data.prepared.pools) < _LITTLE_SECONDS
+    advice = "So little audio seldom teaches a new model. Try init_from=MODEL or encoder=wav2vec2"
+    return model, data, [advice] if is_little else []
 
 
 def _resumed(

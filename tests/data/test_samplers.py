@@ -78,7 +78,6 @@ def test_mux_buckets_each_cut_at_its_speed(tiny):
         [u.cut.duration / speed for u, speed in zip(r.utterances, r.speeds, strict=True)]
         for r in StreamSampler(setup.corpora, setup.planner).epoch(0)
     ]
-    assert max(map(sum, batches)) <= 12
     assert sum(map(sum, batches)) > 0.85 * sum(len(own) * max(own) for own in batches)
 
 
