@@ -23,7 +23,8 @@ from lhotse.dataset import DynamicBucketingSampler, RoundRobinSampler, ZipSample
 from benchmarks.harness.meters import in_new_process, peak_megabytes, seconds
 from mctrain.cli.compose import compose_config
 from mctrain.data.corpus import Corpus
-from mctrain.data.readers.entry import describe_recording, segment_entry
+from mctrain.data.readers.clips import describe_recording
+from mctrain.data.readers.entry import segment_entry
 from mctrain.data.samplers import PlanSampler
 from mctrain.data.source import source_list
 from mctrain.data.streaming import StreamSampler

@@ -56,9 +56,13 @@ def table_row(run: Path) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-if __name__ == "__main__":
+def main() -> None:
     print("| Loss | Topology | States | Arcs | Memory, MB | Step, ms | AN4 WER | FSDD WER |")
     print("|---|---" + "|--:" * 6 + "|")
     runs = (path.parent for path in Path(sys.argv[1]).glob("*/results.json"))
     for run in sorted(runs, key=lambda path: int(path.name)):
         print(table_row(run))
+
+
+if __name__ == "__main__":
+    main()
