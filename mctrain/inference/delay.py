@@ -41,14 +41,11 @@ def emission_delay(
     delays: list[float] = []
     for rows in like_lengths(model, [item.inputs for item in sample]):
         items = [sample[row] for row in rows]
-        batch, contexts = (
-            Padded.of(encode(model, [item.inputs for item in items], chunking)),
-            output.predictor.start(len(rows)),
-        )
+        batch = Padded.of(encode(model, [item.inputs for item in items], chunking))
+        contexts = output.predictor.start(len(rows))
         emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
-        for item, own, truth in zip(
-            items, emitted.cpu().numpy(), aligner.align(items), strict=True
-        ):
+        truths = aligner.align(items)
+        for item, own, truth in zip(items, emitted.cpu().numpy(), truths, strict=True):
             if isinstance(truth, Alignment):
                 frames = np.flatnonzero(own != BLANK)
                 heard = (frames // chunking.frames + 1) * chunking.frames
