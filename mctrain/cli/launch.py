@@ -48,7 +48,7 @@ def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> None:
     overrides = list(map(quote_if_needed, overrides))
     jobs = islice(_grid(overrides), _JOBS_CHECKED_AHEAD)
     first, *_ = (compose_config(job, config_dir) for job in jobs)
-    # Hydra would read the clock again, so the folder is settled here. A user's own setting wins.
+    # Hydra would read the clock again, so the folder is settled here, unless an override names it.
     given = {own.key_or_group: own.value() for own in parse_overrides(overrides)}
     folder = Path(str(given.get("hydra.sweep.dir", first.run_dir)))
     arguments = [

@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
 from mctrain.data.batch import Batch
 from mctrain.data.corpus import Corpus
@@ -152,7 +151,7 @@ class Metrics(pl.Callback):
 def _add_losses(tally: Tally, losses: Sequence[CorpusLosses]) -> None:
     for part in losses:
         # A step that is skipped for being not finite should not hide the others.
-        values = torch.stack([term.value.detach() for term in part.terms])
+        values = part.values()
         is_finite = values.isfinite().all()
         names = ["loss", *(f"{term.name}_loss" for term in part.terms[1:])]
         amounts = dict(zip(names, values.where(is_finite, 0), strict=True))

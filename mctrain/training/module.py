@@ -29,8 +29,9 @@ class CorpusLosses:
     terms: list[Term]
     frames: int
 
-    def is_finite(self) -> torch.Tensor:
-        return torch.stack([term.value for term in self.terms]).isfinite().all()
+    def values(self) -> torch.Tensor:
+        """One for each term, without gradients."""
+        return torch.stack([term.value.detach() for term in self.terms])
 
 
 class MultiCorpusModule(pl.LightningModule):

@@ -60,7 +60,8 @@ class Skips(pl.Callback):
         self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         is_bad, self._step_is_bad = self._step_is_bad, None
-        culprits = [p.corpus for p in outputs["losses"] if not p.is_finite()] if is_bad else []
+        losses = outputs["losses"] if is_bad else []
+        culprits = [part.corpus for part in losses if not part.values().isfinite().all()]
         cuts = zip(batch.origins, batch.ids, strict=True)
         self._suspects += [cut for cut in cuts if not culprits or cut[0] in culprits]
         own = batch.skipped, Counter(batch.origins), culprits, self._suspects if is_bad else []
