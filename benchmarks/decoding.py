@@ -16,18 +16,18 @@ import torch
 import mctrain
 from benchmarks.harness.meters import describe, seconds
 from benchmarks.harness.speech import LIBRISPEECH, as_wav, librispeech
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 from mctrain.data.soundfiles import audio_files
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.export.sherpa import export
-from mctrain.inference.aligner import Aligner
+from mctrain.inference.alignment.aligner import Aligner
 from mctrain.inference.encoding import Padded, encode
 from mctrain.inference.reading import whole_input
-from mctrain.inference.search import Search
-from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.checkpoint import pack, write_checkpoint
 from mctrain.models.recognizer import Recognizer
-from mctrain.training.setup import Setup
+from mctrain.prepare.setup import Setup
 
 CPU, FILES, SAMPLE_SECONDS, TOKENS_PER_FRAME = torch.device("cpu"), 200, 400, 0.2
 RUNS = 3

@@ -14,10 +14,10 @@ import torch
 
 from benchmarks.harness.plain_trainer import usual_batches
 from benchmarks.harness.speech import as_wav, librispeech
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 from mctrain.data.export_cuts import write_cuts
+from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.setup import Setup
 
 CUTS, EPOCHS = 200, 10
 

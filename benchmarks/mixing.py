@@ -21,7 +21,7 @@ from lhotse import CutSet
 from lhotse.dataset import DynamicBucketingSampler, RoundRobinSampler, ZipSampler
 
 from benchmarks.harness.meters import in_new_process, peak_megabytes, seconds
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 from mctrain.data.corpus import Corpus
 from mctrain.data.readers.clips import describe_recording
 from mctrain.data.readers.entry import segment_entry
@@ -30,8 +30,8 @@ from mctrain.data.source import source_list
 from mctrain.data.streaming import StreamSampler
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Columns, Pool
+from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.setup import Setup
 
 CPU = torch.device("cpu")
 CUTS, MAX_SECONDS, WORDS_PER_SECOND = 200_000, 600, 2.7

@@ -21,8 +21,8 @@ import mctrain
 from benchmarks.harness.meters import default_device, describe
 from benchmarks.harness.plain_trainer import plain_steps
 from benchmarks.harness.speech import LIBRISPEECH, librispeech
-from mctrain.cli.compose import compose_config
 from mctrain.cli.launch import run_one
+from mctrain.config.compose import compose_config
 from mctrain.data.export_cuts import write_cuts
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.muon import MuonAdamW

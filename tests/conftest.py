@@ -94,10 +94,10 @@ def untrained(tiny, tmp_path_factory):
     """Makes a checkpoint whose random weights say a token on many frames."""
     import torch
 
-    from mctrain.cli.compose import compose_config
+    from mctrain.config.compose import compose_config
     from mctrain.models.checkpoint import pack, write_checkpoint
     from mctrain.models.recognizer import Recognizer
-    from mctrain.training.setup import Setup
+    from mctrain.prepare.setup import Setup
 
     @cache
     def untrained(*overrides):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 
 ROOT = Path(__file__).parents[1]
 

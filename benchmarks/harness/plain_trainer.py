@@ -20,9 +20,9 @@ from torchaudio.models import Conformer
 
 from mctrain.models.conformer import ConformerConfig
 from mctrain.models.conformer_layers import Subsampling
+from mctrain.models.precision import has_fast_bfloat16
 from mctrain.models.transducer import Transducer
 from mctrain.text.tokenizer import Tokenizer
-from mctrain.training.precision import has_fast_bfloat16
 
 
 def usual_batches(manifest: Path, max_seconds: float, workers: int) -> DataLoader:

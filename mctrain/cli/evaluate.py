@@ -6,12 +6,12 @@ from functools import cache
 from mctrain.cli.sources import named_sources
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, EvaluationSet
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
-from mctrain.inference.evaluation import Evaluation, evaluate
+from mctrain.evaluation.evaluate import Evaluation, evaluate
+from mctrain.evaluation.statistics import compare
 from mctrain.inference.model import Model
-from mctrain.inference.search import Search
-from mctrain.inference.search_config import SearchConfig
-from mctrain.inference.statistics import compare
 
 
 def chosen_corpora(

@@ -20,7 +20,8 @@ from omegaconf import DictConfig
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from mctrain.cli.compose import (
+from mctrain.cli.tables import print_scores
+from mctrain.config.compose import (
     CONF,
     compose_config,
     config_errors,
@@ -31,10 +32,9 @@ from mctrain.cli.compose import (
     search_path,
     to_config,
 )
-from mctrain.cli.tables import print_scores
+from mctrain.config.schema import Config
 from mctrain.terminal import say
 from mctrain.training.checkpoints import Terminated
-from mctrain.training.config import Config
 from mctrain.training.run import train
 
 _JOBS_CHECKED_AHEAD = 32

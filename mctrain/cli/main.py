@@ -11,6 +11,7 @@ import typer
 
 from mctrain.cli import model_commands as models
 from mctrain.cli import run_commands as runs
+from mctrain.cli.eval_command import evaluate
 from mctrain.errors import UserError
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ app.command()(runs.check)
 app.command()(runs.plan)
 app.command()(runs.train)
 app.command()(runs.report)
-app.command("eval")(models.evaluate)
+app.command("eval")(evaluate)
 app.command()(models.transcribe)
 app.command()(models.align)
 app.command()(models.average)

@@ -8,7 +8,6 @@ from typer import Argument, Exit, Option
 
 from mctrain.cli.options import (
     AllowCommands,
-    AsJson,
     HeadName,
     ModelPath,
     Part,
@@ -16,46 +15,11 @@ from mctrain.cli.options import (
     load_model,
 )
 from mctrain.cli.search_options import search_options
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError, require
-from mctrain.inference.search_config import SearchConfig
 
 TextFormat = StrEnum("TextFormat", ["text", "json", "srt", "vtt"])
 AlignmentFormat = StrEnum("AlignmentFormat", ["jsonl", "ctm", "textgrid", "lhotse"])
-
-
-@search_options()
-def evaluate(
-    search: SearchConfig,
-    model: ModelPath,
-    data: Annotated[str | None, Option(help="A path, or {path: ..., part: ...}.")] = None,
-    part: Part = None,
-    head: HeadName = None,
-    matrix: Annotated[bool, Option("--matrix", help="Score each head on each corpus.")] = False,
-    against: Annotated[
-        Path | None, Option(help="Another model, to compare by a paired test.")
-    ] = None,
-    out: Annotated[Path | None, Option(help="Write results and hypotheses to this folder.")] = None,
-    as_json: AsJson = False,
-    allow_commands: AllowCommands = False,
-) -> None:
-    """Score a model on its run's test sets, or on other data."""
-    from mctrain.cli.evaluate import Scorer, chosen_corpora
-    from mctrain.cli.tables import print_scores
-    from mctrain.inference.results import results_json, write_results
-
-    scorer = Scorer(load_model(model), search)
-    rival = Scorer(load_model(against), search) if against else None
-    head = head or (scorer.model.heads[0] if matrix and data else None)
-    chosen = chosen_corpora(scorer.model, data, part, head, allow_commands)
-    evaluations = {corpus.name: scorer.score(corpus, own, matrix, rival) for corpus, own in chosen}
-    if out:
-        write_results(evaluations, out)
-    if as_json:
-        print(results_json(evaluations), end="")
-    else:
-        print_scores(evaluations)
-    if any(evaluation.unreadable for evaluation in evaluations.values()):
-        raise Exit(1)
 
 
 @search_options()
@@ -97,8 +61,8 @@ def align(
     """Time each word of a corpus, and rank its texts by their fit."""
     from mctrain.cli.sources import open_corpus
     from mctrain.cli.tables import print_alignment_summary
-    from mctrain.inference.align_corpus import align_corpus
-    from mctrain.inference.aligner import Aligner
+    from mctrain.inference.alignment.aligner import Aligner
+    from mctrain.inference.alignment.corpus import align_corpus
 
     require(0 <= (drop_worst or 0) < 1e12, "--drop-worst", "0 or more", drop_worst)
     aligner = Aligner.of(load_model(model).network, head, output)
@@ -115,7 +79,8 @@ def average(
 ) -> None:
     """Write the mean of several checkpoints."""
     from mctrain.models.averaging import average
-    from mctrain.models.checkpoint import FINAL_MODEL, write_checkpoint
+    from mctrain.models.checkpoint import write_checkpoint
+    from mctrain.run_files import FINAL_MODEL
     from mctrain.terminal import say
 
     given = {own.resolve() for path in checkpoints for own in (path, path / FINAL_MODEL)}

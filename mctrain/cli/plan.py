@@ -5,15 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mctrain.cli.tables import print_plan
+from mctrain.config.schema import Config
+from mctrain.config.trainer_arguments import check_arguments
 from mctrain.data.samplers import PlanSampler
 from mctrain.errors import UserError
 from mctrain.files import line_writer
 from mctrain.mixing.planner import Plan
 from mctrain.mixing.summary import summarize
+from mctrain.prepare.setup import Setup
 from mctrain.terminal import with_progress
-from mctrain.training.config import Config
-from mctrain.training.setup import Setup
-from mctrain.training.trainer_arguments import check_arguments
 
 
 def show_plan(config: Config, epoch: int, ranks: int, batches: Path | None, as_json: bool) -> None:

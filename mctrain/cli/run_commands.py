@@ -45,9 +45,9 @@ def check(
     config_dir: ConfigDir = None,
 ) -> None:
     """List every fault in a run's data. The exit status is 1 if training would fail."""
-    from mctrain.cli.compose import compose_config
     from mctrain.cli.tables import print_findings
-    from mctrain.training.check import check
+    from mctrain.config.compose import compose_config
+    from mctrain.prepare.check import check
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     config = compose_config(overrides or [], config_dir)
@@ -81,8 +81,8 @@ def plan(
     config_dir: ConfigDir = None,
 ) -> None:
     """Show what an epoch would hold, without reading audio."""
-    from mctrain.cli.compose import compose_config
     from mctrain.cli.plan import show_plan
+    from mctrain.config.compose import compose_config
 
     show_plan(compose_config(overrides or [], config_dir), epoch, ranks, batches, as_json)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mctrain.inference.search_config import SearchConfig
+from mctrain.decoding.search_config import SearchConfig
 
 Command = Callable[..., None]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from mctrain.cli.settings import parse
+from mctrain.config.parsing import parse
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import SYNTHETIC, DataConfig, Source, Sources, source_list
 from mctrain.errors import UserError

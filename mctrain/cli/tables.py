@@ -13,9 +13,9 @@ from rich.table import Table
 from mctrain.mixing.summary import MergeSummary, PlanSummary
 
 if TYPE_CHECKING:  # a command should not wait for the imports of the others
-    from mctrain.inference.align_corpus import Summary
-    from mctrain.inference.evaluation import Evaluation
-    from mctrain.training.check import Findings
+    from mctrain.evaluation.evaluate import Evaluation
+    from mctrain.inference.alignment.corpus import Summary
+    from mctrain.prepare.check import Findings
 
 
 def print_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
@@ -62,7 +62,7 @@ def print_findings(findings: "Findings") -> None:
 
 
 def print_alignment_summary(summary: "Summary", folder: Path) -> None:
-    from mctrain.inference.align_corpus import KEPT, RANKING, UNALIGNED
+    from mctrain.inference.alignment.corpus import KEPT, RANKING, UNALIGNED
 
     print(f"Aligned {summary.aligned:,} utterances into {folder}")
     if summary.unaligned:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from mctrain.data.soundfiles import audio_files
+from mctrain.decoding.hypothesis import Hypothesis
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.files import DistinctNames, write_text
 from mctrain.inference.model import Model
-from mctrain.inference.search import Hypothesis
-from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.subtitles import subtitles
 from mctrain.terminal import say, with_progress
 

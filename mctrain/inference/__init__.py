@@ -1,1 +1,1 @@
-"""Using a trained model: search, transcription and scoring."""
+"""Using a trained model: transcription, long-form audio, streams and alignment."""

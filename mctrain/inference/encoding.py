@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.inference.pieces import pieces
+from mctrain.inference.segments import split_at_pauses
 from mctrain.mixing.by_length import batches_by_length
 from mctrain.models.encoder import Chunking
 from mctrain.models.recognizer import Recognizer
@@ -75,7 +75,7 @@ def _cores_shared(jobs: int) -> Iterator[Callable[..., Iterator[Any]]]:
 
 
 def encode_joined(model: Recognizer, inputs: Sequence[Tensor]) -> list[Encoded]:
-    """As `encode`, but a long input is heard in pieces, whose own frames are then joined.
+    """As `encode`, but a long input is heard in segments, whose own frames are then joined.
 
     Digital silence at the start is not heard: it can hold no word, and few models know it.
     """
@@ -83,13 +83,16 @@ def encode_joined(model: Recognizer, inputs: Sequence[Tensor]) -> list[Encoded]:
     silent = [model.frontend.silence_at_start(whole) // stride for whole in inputs]
     rows = stride * model.frontend.rows_per_frame
     inputs = [whole[frames * rows :] for whole, frames in zip(inputs, silent, strict=True)]
-    split = [list(pieces([whole], model.frontend, model.spec.piece_seconds)) for whole in inputs]
-    encoded = iter(encode(model, [piece.inputs for own in split for piece in own]))
+    split = [
+        list(split_at_pauses([whole], model.frontend, model.spec.segment_seconds))
+        for whole in inputs
+    ]
+    encoded = iter(encode(model, [segment.inputs for own in split for segment in own]))
     for whole, own, first_frame in zip(inputs, split, silent, strict=True):
         parts = []
-        for piece in own:
-            stop = piece.own_stop and (piece.own_stop - piece.start) // stride
-            parts.append(next(encoded).frames[(piece.own_start - piece.start) // stride : stop])
+        for segment in own:
+            stop = segment.own_stop and (segment.own_stop - segment.start) // stride
+            parts.append(next(encoded).frames[(segment.own_start - segment.start) // stride : stop])
         joined.append(Encoded(torch.cat(parts), whole, first_frame))
     return joined
 

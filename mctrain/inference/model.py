@@ -10,11 +10,12 @@ from typing import Any, Self
 import msgspec
 
 from mctrain.data.source import EvaluationSet
+from mctrain.decoding.hypothesis import Hypothesis
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
-from mctrain.inference.alignment import Alignment
+from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.reading import seconds_of, whole_input
-from mctrain.inference.search import Hypothesis, Search
-from mctrain.inference.search_config import SearchConfig
 from mctrain.inference.stream import Stream
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.checkpoint import read_checkpoint, unpack
@@ -72,7 +73,9 @@ class Model:
 
         `output` is timing, transducer, ctc or mmi. By default it is the first that the head has.
         """
-        from mctrain.inference.aligner import Aligner  # which loads numba, as plain text need not
+        from mctrain.inference.alignment.aligner import (
+            Aligner,  # which loads numba, as plain text need not
+        )
 
         aligner, path = Aligner.of(self.network, head, output), Path(audio)
         seconds = seconds_of(path)

@@ -6,10 +6,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
 
+from mctrain.decoding.greedy import greedy
+from mctrain.decoding.hypothesis import Hypothesis
 from mctrain.errors import UserError, require
 from mctrain.features.stream import FeatureStream
-from mctrain.inference.greedy import greedy
-from mctrain.inference.search import Hypothesis
 from mctrain.models.conformer import Conformer
 from mctrain.models.conformer_layers import LOOKAHEAD, SUBSAMPLING
 from mctrain.models.encoder import Chunking

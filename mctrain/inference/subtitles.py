@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterator, Sequence
 
-from mctrain.inference.alignment import Word
+from mctrain.decoding.hypothesis import Word
 from mctrain.text.scripts import joined
 
 _MAX_CHARACTERS, _MAX_SECONDS, _MAX_PAUSE_SECONDS = 42, 6.0, 0.7

@@ -9,17 +9,18 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from mctrain.decoding.hypothesis import Hypothesis
+from mctrain.decoding.search import Search
 from mctrain.errors import UserError
-from mctrain.inference.alignment import Alignment
+from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.encoding import Encoded, Padded, encode
-from mctrain.inference.pieces import Piece, pieces
+from mctrain.inference.long_form import joined, own_words
 from mctrain.inference.reading import input_blocks
-from mctrain.inference.seams import joined, own_words
-from mctrain.inference.search import Hypothesis, Search
+from mctrain.inference.segments import Segment, split_at_pauses
 from mctrain.models.recognizer import Recognizer
 
 _SECONDS_AT_ONCE = 900  # sorted by length together, and searched together
-_Group = list[tuple[int, Piece | UserError]]  # each with the number of its utterance
+_Group = list[tuple[int, Segment | UserError]]  # each with the number of its utterance
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class Transcriber:
         seconds, frontend = 0.0, self.model.frontend
         for number, blocks in enumerate(utterances):
             try:
-                for piece in pieces(blocks, frontend, self.model.spec.piece_seconds):
-                    group.append((number, piece))
-                    seconds += max(frontend.seconds(piece.inputs), 0.1)
+                for segment in split_at_pauses(blocks, frontend, self.model.spec.segment_seconds):
+                    group.append((number, segment))
+                    seconds += max(frontend.seconds(segment.inputs), 0.1)
                     if seconds > _SECONDS_AT_ONCE:
                         yield group
                         group, seconds = [], 0
@@ -59,18 +60,18 @@ class Transcriber:
 
     @torch.inference_mode()
     def _decode(self, group: _Group) -> list[tuple[int, Hypothesis | UserError]]:
-        own = [piece for _, piece in group if isinstance(piece, Piece)]
+        own = [segment for _, segment in group if isinstance(segment, Segment)]
         chunking = self.search.config.chunking(self.model.encoder)
-        encoded = encode(self.model, [piece.inputs for piece in own], chunking)
+        encoded = encode(self.model, [segment.inputs for segment in own], chunking)
         found = self.search_all(encoded)
         # Pieces are joined by their words' times.
-        needs_times = (self.with_times or not piece.is_whole for piece in own)
+        needs_times = (self.with_times or not segment.is_whole for segment in own)
         if timed := [n for n, needs in enumerate(needs_times) if needs and found[n].tokens]:
             alignments = self._align([encoded[n] for n in timed], [found[n].tokens for n in timed])
             for n, alignment in zip(timed, alignments, strict=True):
                 found[n] = own_words(own[n], found[n], alignment, self.search.head.tokenizer)
         results = iter(found)
-        return [(n, next(results) if isinstance(item, Piece) else item) for n, item in group]
+        return [(n, next(results) if isinstance(item, Segment) else item) for n, item in group]
 
     def search_all(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
         """Search costs by the step, whatever the rows. So it takes all that padding allows."""
@@ -85,7 +86,9 @@ class Transcriber:
         return [found[n] for n in range(len(encoded))]
 
     def _align(self, encoded: list[Encoded], tokens: list[tuple[int, ...]]) -> Iterator[Alignment]:
-        from mctrain.inference.aligner import Aligner  # which loads numba, as plain text need not
+        from mctrain.inference.alignment.aligner import (
+            Aligner,  # which loads numba, as plain text need not
+        )
 
         seconds = [self.model.frontend.seconds(item.inputs) for item in encoded]
         aligner = Aligner.of(self.model, self.search.head.name)

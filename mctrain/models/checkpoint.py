@@ -12,10 +12,10 @@ import torch
 
 from mctrain.errors import UserError
 from mctrain.files import atomic_writer
+from mctrain.migrations import FORMAT_VERSION, upgrade_checkpoint
 from mctrain.models.recognizer import AnyEncoderConfig, ModelSpec, Recognizer
+from mctrain.run_files import FINAL_MODEL
 
-FORMAT_VERSION = 1
-FINAL_MODEL = "model.ckpt"
 MODEL_KEYS = ("mctrain_format", "spec", "weights", "evaluation_sets")  # the rest is for resuming
 Checkpoint = dict[str, Any]
 
@@ -71,16 +71,17 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise UserError(f"{path} is not an mctrain checkpoint, or is cut short.") from error
     if not isinstance(checkpoint, dict) or "mctrain_format" not in checkpoint:
         raise UserError(f"{path} is a PyTorch file, but not an mctrain checkpoint.")
-    if (version := checkpoint["mctrain_format"]) != FORMAT_VERSION:
+    if (version := checkpoint["mctrain_format"]) not in range(1, FORMAT_VERSION + 1):
         raise UserError(f"{path} has format {version}, which needs a newer mctrain. Upgrade it.")
+    if missing := [key for key in MODEL_KEYS if key not in checkpoint]:
+        raise UserError(f"{path} is a damaged checkpoint: it has no {missing[0]}.")
+    upgrade_checkpoint(checkpoint)
     _check_spec(checkpoint, path)
     return checkpoint
 
 
 def _check_spec(checkpoint: Checkpoint, path: Path) -> None:
     """A later version may add an encoder or a field to this format. None may be passed over."""
-    if missing := [key for key in MODEL_KEYS if key not in checkpoint]:
-        raise UserError(f"{path} is a damaged checkpoint: it has no {missing[0]}.")
     try:
         known = msgspec.to_builtins(spec_of(checkpoint), builtin_types=[bytes])
         unknown = next(_unknown_fields(checkpoint["spec"], known), None)

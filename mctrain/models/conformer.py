@@ -14,7 +14,7 @@ from mctrain.models.conformer_layers import (
     LOOKAHEAD,
     SUBSAMPLING,
     ConformerLayer,
-    Memory,
+    LayerCache,
     Subsampling,
     View,
     rotary_angles,
@@ -24,7 +24,7 @@ from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
 # In frames. Each training batch draws one of each, and 0 is the whole utterance.
 _TRAINING_CHUNKS = (4, 8, 16, 0)
 _TRAINING_LEFT_CONTEXTS = (32, 64, 128)
-Memories = Sequence[tuple[Memory, Memory]]  # of each layer's attention and convolution
+Memories = Sequence[tuple[LayerCache, LayerCache]]  # of each layer's attention and convolution
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,10 @@ class Conformer(Encoder):
         # A layer at half the rate needs only half of its attention cache.
         spare = [left // 2 if number in self.middle else 0 for number in range(len(self.layers))]
         memories = [
-            (Memory(attended[n, unused:].transpose(0, 1)), Memory(convolved[n].transpose(0, 1)))
+            (
+                LayerCache(attended[n, unused:].transpose(0, 1)),
+                LayerCache(convolved[n].transpose(0, 1)),
+            )
             for n, unused in enumerate(spare)
         ]
         x = self._encode(inputs, input_lengths, attends, memories)

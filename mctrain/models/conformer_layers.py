@@ -22,7 +22,7 @@ class View:
 
 
 @dataclass
-class Memory:
+class LayerCache:
     """A module's latest inputs (B, frames, D), which a stream carries from chunk to chunk."""
 
     frames: Tensor
@@ -75,7 +75,11 @@ class ConformerLayer(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(
-        self, x: Tensor, view: View, attended: Memory | None = None, convolved: Memory | None = None
+        self,
+        x: Tensor,
+        view: View,
+        attended: LayerCache | None = None,
+        convolved: LayerCache | None = None,
     ) -> Tensor:
         x = x.add(self.dropout(self.feed_forward_in(x)), alpha=0.5)
         x = x + self.dropout(self.attention(x, view, attended))
@@ -92,7 +96,7 @@ class SelfAttention(nn.Module):
         self.query_key_value = Linear(width, 3 * width)
         self.output = Linear(width, width)
 
-    def forward(self, x: Tensor, view: View, memory: Memory | None = None) -> Tensor:
+    def forward(self, x: Tensor, view: View, memory: LayerCache | None = None) -> Tensor:
         seen = memory.before(self.norm(x)) if memory else self.norm(x)
         projected = self.query_key_value(seen).unflatten(-1, (3, self.heads, -1))
         with torch.autocast("cpu", enabled=False):  # a CPU's attention is faster in float32
@@ -116,7 +120,7 @@ class Convolution(nn.Module):
         self.depthwise_norm = nn.LayerNorm(width)
         self.output = Linear(width, width)
 
-    def forward(self, x: Tensor, valid: Tensor, memory: Memory | None = None) -> Tensor:
+    def forward(self, x: Tensor, valid: Tensor, memory: LayerCache | None = None) -> Tensor:
         x = F.glu(self.gated(self.norm(x))) * valid[..., None]
         if self.past:
             x = memory.before(x) if memory else F.pad(x, (0, 0, self.past, 0))

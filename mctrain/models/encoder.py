@@ -34,7 +34,7 @@ class EncoderConfig(ABC):
         """With all that `build` needs, where some of it is first fetched from elsewhere."""
         return self
 
-    def first_weights(self) -> dict[str, Tensor] | None:
+    def pretrained_state_dict(self) -> dict[str, Tensor] | None:
         """If it is pretrained."""
         return None
 

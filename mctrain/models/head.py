@@ -6,13 +6,13 @@ from typing import cast
 from torch import nn
 
 from mctrain.errors import UserError, suggest
-from mctrain.models.frame_output import FrameOutput, FrameOutputSpec
+from mctrain.models.ctc_output import CtcOutput, CtcOutputSpec
 from mctrain.models.timing import Timing
 from mctrain.models.transducer import Transducer, TransducerSpec
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
-Output = Transducer | FrameOutput
+Output = Transducer | CtcOutput
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class HeadSpec:
     text: TextRules
     tokenizer: bytes  # a sentencepiece model
     transducer: TransducerSpec | None = None
-    ctc: FrameOutputSpec | None = None
-    mmi: FrameOutputSpec | None = None
+    ctc: CtcOutputSpec | None = None
+    mmi: CtcOutputSpec | None = None
     timing: bool = False
 
-    def outputs(self) -> dict[str, TransducerSpec | FrameOutputSpec]:
+    def outputs(self) -> dict[str, TransducerSpec | CtcOutputSpec]:
         """Those that it has. The first is the one that decodes by default."""
         specs = {"transducer": self.transducer, "ctc": self.ctc, "mmi": self.mmi}
         return {name: spec for name, spec in specs.items() if spec}

@@ -23,7 +23,7 @@ class ModelSpec:
     frontend: Frontend
     encoder: Any  # an AnyEncoderConfig, among which msgspec cannot choose
     heads: list[HeadSpec]
-    piece_seconds: float = 30.0  # long audio is heard in pieces like the longest training cuts
+    segment_seconds: float = 30.0  # long audio is split into segments of this length
 
 
 class Recognizer(nn.Module):

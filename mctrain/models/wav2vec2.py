@@ -51,7 +51,7 @@ class Wav2Vec2Config(EncoderConfig):
         )
         return Wav2Vec2(network, bool(self.normalize))
 
-    def first_weights(self) -> dict[str, Tensor]:
+    def pretrained_state_dict(self) -> dict[str, Tensor]:
         weights = self._fetch("AutoModel").state_dict()
         return {f"network.{name}": w for name, w in weights.items() if name != "masked_spec_embed"}
 

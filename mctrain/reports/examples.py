@@ -16,14 +16,14 @@ from PIL import Image
 from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
+from mctrain.evaluation.evaluate import Evaluation
+from mctrain.evaluation.scoring import paired_words
 from mctrain.files import write_text
-from mctrain.inference.aligner import Aligner
-from mctrain.inference.alignment import Alignment
-from mctrain.inference.evaluation import Evaluation
-from mctrain.inference.scoring import paired_words
+from mctrain.inference.alignment.aligner import Aligner
+from mctrain.inference.alignment.result import Alignment
 from mctrain.models.recognizer import Recognizer
 from mctrain.reports.pictures import spans_picture
-from mctrain.reports.run_data import EXAMPLES
+from mctrain.run_files import EXAMPLES
 
 _CONFUSIONS, _WORST = 12, 5  # of each corpus
 _MAX_SECONDS, _RATE = 40, 16000

@@ -12,8 +12,8 @@ import yaml
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from mctrain.errors import UserError
+from mctrain.run_files import CONFIG, EXAMPLES, MIX
 
-CONFIG, EXAMPLES, MIX = "config.yaml", "examples.json", "mix.json"
 _MAX_RUNS = 200
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import pytorch_lightning as pl
 from torch import Tensor
 
+from mctrain.config.schema import AlignmentsConfig
 from mctrain.data.batch import Batch
 from mctrain.files import write_lines
-from mctrain.inference.alignment import Alignment
+from mctrain.inference.alignment.result import Alignment
 from mctrain.models.recognizer import Recognizer
 from mctrain.reports.pictures import lattice_picture
-from mctrain.training.config import AlignmentsConfig
 from mctrain.training.module import CorpusLosses
 from mctrain.training.schedule import ends_step
 

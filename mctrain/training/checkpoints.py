@@ -9,9 +9,9 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from mctrain.config.schema import CheckpointConfig
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import Checkpoint, write_checkpoint
-from mctrain.training.config import CheckpointConfig
 from mctrain.training.metrics import VALID, Metrics
 from mctrain.training.schedule import ends_step
 

@@ -13,16 +13,17 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from mctrain.data.batch import Batch, BatchLoader, Request
+from mctrain.config.schema import Config
+from mctrain.data.batch import Batch, Request
 from mctrain.data.corpus import Corpus
+from mctrain.data.dataset import BatchDataset
 from mctrain.data.noise import Noise
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
 from mctrain.data.source import EvaluationSet
 from mctrain.data.streaming import StreamSampler
 from mctrain.errors import UserError
+from mctrain.prepare.setup import Setup
 from mctrain.text.tokenizer import Tokenizer
-from mctrain.training.config import Config
-from mctrain.training.setup import Setup
 
 _GPU_WORKERS = 4
 _STATISTICS_CUTS = 100  # of each corpus
@@ -38,7 +39,7 @@ class MixDataModule(pl.LightningDataModule):
         self.config, self.prepared, self.epochs = config, setup, epochs
         heads = {head.name: (head.text, Tokenizer(head.tokenizer)) for head in setup.spec.heads}
         text = {corpus: heads[config.head_of(corpus)] for corpus in config.corpora}
-        self.loader = BatchLoader(
+        self.loader = BatchDataset(
             setup.spec.frontend, text, config.augment, Noise.open(config.noise, config.data)
         )
         self.validation = list(starmap(self._validation_sample, config.validation_sets().items()))

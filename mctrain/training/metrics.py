@@ -8,15 +8,15 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from mctrain.config.schema import Config
 from mctrain.data.batch import Batch
 from mctrain.data.corpus import Corpus
-from mctrain.inference.scoring import Score
+from mctrain.evaluation.scoring import Score
 from mctrain.mixing.quotas import Quotas
-from mctrain.training.config import Config
+from mctrain.training.distributed import Tally
 from mctrain.training.module import CorpusLosses
 from mctrain.training.schedule import Schedule, ends_step
 from mctrain.training.skips import Skips
-from mctrain.training.tally import Tally
 
 VALID = "valid"
 

@@ -8,14 +8,14 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from mctrain.config.schema import Config
 from mctrain.data.batch import Batch
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
-from mctrain.inference.search import Search
-from mctrain.inference.search_config import SearchConfig
 from mctrain.models.checkpoint import Checkpoint, pack
 from mctrain.models.encoder import Chunking
 from mctrain.models.recognizer import Recognizer
-from mctrain.training.config import Config
 from mctrain.training.objectives import Rows, Step, Term, head_terms, weighted_sum
 from mctrain.training.optimizer import build_optimizer
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mctrain.training.precision import has_fast_bfloat16
+from mctrain.models.precision import has_fast_bfloat16
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)

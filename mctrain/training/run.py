@@ -8,16 +8,20 @@ from pathlib import Path
 import pytorch_lightning as pl
 import torch
 
+from mctrain.config.schema import Config
+from mctrain.config.trainer_arguments import limits
 from mctrain.data.corpus import Corpus
 from mctrain.data.noise import NOISE
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
+from mctrain.evaluation.evaluate import Evaluation, evaluate
+from mctrain.evaluation.results import write_results
 from mctrain.files import write_text
-from mctrain.inference.evaluation import Evaluation, evaluate
-from mctrain.inference.results import write_results
-from mctrain.inference.search import Search
-from mctrain.inference.search_config import SearchConfig
 from mctrain.models.checkpoint import FINAL_MODEL, read_checkpoint, unpack, write_checkpoint
 from mctrain.models.recognizer import Recognizer
+from mctrain.prepare.setup import Setup
+from mctrain.prepare.transfer import inherit
 from mctrain.reports.examples import write_examples
 from mctrain.reports.page import write_report
 from mctrain.reports.run_data import MIX
@@ -25,20 +29,16 @@ from mctrain.terminal import say
 from mctrain.training.alignments import AlignmentExport
 from mctrain.training.average import RunningAverage, adopt_best
 from mctrain.training.checkpoints import LAST, Checkpoints
-from mctrain.training.config import Config
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.introduction import introduction, resumption
 from mctrain.training.metrics import Metrics
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.probe import MemoryProbe
 from mctrain.training.progress import ProgressDisplay
 from mctrain.training.run_folder import check_folder, claim_folder, saved_at
 from mctrain.training.schedule import Schedule
-from mctrain.training.setup import Setup
 from mctrain.training.skips import Skips
+from mctrain.training.summary import introduction, resumption
 from mctrain.training.trainer import build_trainer, timer_of
-from mctrain.training.trainer_arguments import limits
-from mctrain.training.transfer import inherit
 
 _LITTLE_SECONDS = 1800
 
@@ -80,7 +80,7 @@ def _new(config: Config) -> tuple[Recognizer, MixDataModule, list[str]]:
     if config.init_from:
         source = unpack(read_checkpoint(path := Path(config.init_from)), path)
         return model, data, list(inherit(model, source, config))
-    if weights := model.spec.encoder.first_weights():
+    if weights := model.spec.encoder.pretrained_state_dict():
         model.encoder.load_state_dict(weights)
         return model, data, ["The encoder starts from its pretrained weights"]
     model.input_mean[...], model.input_std[...] = data.input_statistics()

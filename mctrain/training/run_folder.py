@@ -10,12 +10,12 @@ import msgspec
 import yaml
 from filelock import FileLock, Timeout
 
+from mctrain.config.schema import Config
 from mctrain.errors import UserError
 from mctrain.files import write_text
 from mctrain.models.checkpoint import FINAL_MODEL
 from mctrain.reports.run_data import CONFIG
 from mctrain.training.checkpoints import LAST
-from mctrain.training.config import Config
 
 _PARTIAL = ".*.partial*"  # what a process that was killed leaves behind
 # These change how long a run lasts, where it runs or what it records, but not which run it is.

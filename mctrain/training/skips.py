@@ -11,12 +11,12 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from mctrain.config.schema import SkipConfig
 from mctrain.data.batch import Batch, Skipped
 from mctrain.data.noise import NOISE
 from mctrain.errors import UserError
 from mctrain.terminal import say
-from mctrain.training.config import SkipConfig
-from mctrain.training.tally import from_all_ranks
+from mctrain.training.distributed import from_all_ranks
 
 SKIPPED = "skipped.jsonl"
 _STEPS = ""  # the name of their account, which no corpus has

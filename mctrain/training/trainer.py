@@ -10,11 +10,11 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from mctrain.config.schema import Config
+from mctrain.config.trainer_arguments import FIXED, HARDWARE, check_arguments
 from mctrain.errors import UserError
+from mctrain.models.precision import has_fast_bfloat16
 from mctrain.training.checkpoints import AtomicCheckpointIO
-from mctrain.training.config import Config
-from mctrain.training.precision import has_fast_bfloat16
-from mctrain.training.trainer_arguments import FIXED, HARDWARE, check_arguments
 
 
 def build_trainer(config: Config) -> pl.Trainer:

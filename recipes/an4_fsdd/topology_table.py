@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mctrain
 from benchmarks.harness.meters import in_new_process, peak_megabytes
-from mctrain.training.head_config import HeadConfig, MmiConfig
+from mctrain.config.heads import HeadConfig, MmiConfig
 from mctrain.training.objectives import LossConfig, Rows, Step, head_terms
 
 ROWS, FRAMES, TOKENS = 200, 75, 7  # 600 s of utterances like AN4's
@@ -57,7 +57,7 @@ def table_row(run: Path) -> str:
 
 
 def main() -> None:
-    print("| Loss | Topology | States | Arcs | Memory, MB | Step, ms | AN4 WER | FSDD WER |")
+    print("| Loss | Topology | States | Arcs | LayerCache, MB | Step, ms | AN4 WER | FSDD WER |")
     print("|---|---" + "|--:" * 6 + "|")
     runs = (path.parent for path in Path(sys.argv[1]).glob("*/results.json"))
     for run in sorted(runs, key=lambda path: int(path.name)):

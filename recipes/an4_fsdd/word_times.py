@@ -12,7 +12,7 @@ import soxr
 import mctrain
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig
-from mctrain.inference.aligner import Aligner, Spoken
+from mctrain.inference.alignment.aligner import Aligner, Spoken
 
 RATE, TRIM_DECIBELS = 16000, 30
 Clips = list[tuple[np.ndarray, str]]

@@ -17,7 +17,7 @@ import mctrain
 from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, Source
-from mctrain.inference.scoring import Score
+from mctrain.evaluation.scoring import Score
 
 RATE, FRAME_SECONDS = 16000, 0.02
 

@@ -4,9 +4,9 @@ import shutil
 import pytest
 import soundfile
 
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
+from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.setup import Setup
 
 WEIGHTS = ["corpora.digits.weight=1", "corpora.commands.weight=3"]
 

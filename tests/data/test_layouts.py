@@ -7,8 +7,8 @@ import soundfile
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, Source
 from mctrain.errors import UserError
+from mctrain.evaluation.scoring import Score
 from mctrain.features.frontend import Frontend
-from mctrain.inference.scoring import Score
 
 
 def audio(path, seconds=1.0, rate=16000, **options):

@@ -5,13 +5,13 @@ import torch
 from lhotse import CutSet
 from torch._dynamo.testing import CompileCounter
 
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 from mctrain.data.readers import shar
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
 from mctrain.data.streaming import StreamSampler
 from mctrain.models.recognizer import Recognizer
+from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
-from mctrain.training.setup import Setup
 
 
 def data_module(overrides, epochs=1):

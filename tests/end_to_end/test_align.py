@@ -10,7 +10,7 @@ from praatio.textgrid import openTextgrid
 
 import mctrain
 from mctrain.errors import UserError
-from mctrain.inference.scoring import Score
+from mctrain.evaluation.scoring import Score
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +179,7 @@ def test_a_script_without_spaces_is_not_doubled_at_the_seams(demo, cuts, tmp_pat
     )
     expected, tokenizer = model.transcribe(path, "a"), model.network.head("a").tokenizer
     tokenizer.starts_word = [False] * tokenizer.size
-    monkeypatch.setattr("mctrain.inference.seams.is_unspaced", bool)
+    monkeypatch.setattr("mctrain.inference.long_form.is_unspaced", bool)
     found = model.transcribe(path, "a")
     assert Score.of(expected.text, found.text).wer < 3
     assert max(word.end - word.start for word in found.words) < 2

@@ -42,7 +42,7 @@ def test_a_sweep_on_two_ranks_gives_a_folder_for_each_job(tiny, speech, tmp_path
 def test_the_wheel_holds_the_configs_and_trains_from_any_folder(tiny, tmp_path):
     call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    script = "import mctrain.cli.compose as c, mctrain.cli.main as m; print(c.CONF); m.main()"
+    script = "import mctrain.config.compose as c, mctrain.cli.main as m; print(c.CONF); m.main()"
     # Nothing can be cached beside the kernels, as in a read-only install, even by root.
     (tmp_path / "site/mctrain/kernels/cpu/__pycache__").touch()
     places = {"PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path / "user")}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mctrain.inference.alignment import Alignment
+from mctrain.inference.alignment.result import Alignment
 from mctrain.lattice import TokenPath
 from mctrain.text.tokenizer import TokenizerConfig, train_tokenizer
 

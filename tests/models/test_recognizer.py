@@ -7,13 +7,13 @@ import pytest
 import torch
 
 import mctrain
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
 from mctrain.models.conformer_layers import SelfAttention, View, rotary_angles
 from mctrain.models.recognizer import Recognizer
 from mctrain.models.wav2vec2 import Wav2Vec2Config
-from mctrain.training.setup import Setup
+from mctrain.prepare.setup import Setup
 
 
 @pytest.fixture(scope="module")

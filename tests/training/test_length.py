@@ -1,4 +1,4 @@
-from mctrain.training.trainer_arguments import limits
+from mctrain.config.trainer_arguments import limits
 
 
 def test_only_a_run_without_a_limit_has_40_epochs():

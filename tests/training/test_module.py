@@ -5,15 +5,15 @@ import pytest
 import torch
 from torchaudio.functional import rnnt_loss
 
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
 from mctrain.data.batch import Request
 from mctrain.models.recognizer import Recognizer
+from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.muon import MuonAdamW
 from mctrain.training.objectives import LossConfig, Term, weighted_sum
 from mctrain.training.optimizer import OptimConfig
-from mctrain.training.setup import Setup
 
 
 def build(overrides):

@@ -6,16 +6,16 @@ import pytest
 import torch
 
 import mctrain
-from mctrain.cli.compose import compose_config
+from mctrain.config.compose import compose_config
+from mctrain.config.heads import HeadConfig, MmiConfig
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES, ctc_topology, to_openfst_text
-from mctrain.inference.search import Search
-from mctrain.inference.search_config import SearchConfig
-from mctrain.models.frame_output import FrameOutputSpec
+from mctrain.models.ctc_output import CtcOutputSpec
 from mctrain.models.head import Head, HeadSpec
-from mctrain.training.head_config import HeadConfig, MmiConfig
+from mctrain.prepare.setup import Setup
 from mctrain.training.objectives import LossConfig, Rows, Step, head_terms
-from mctrain.training.setup import Setup
 from tests.training.test_run import scalars
 
 CTC_ALONE = ["head.transducer.weight=0", "head.ctc.weight=1"]
@@ -40,7 +40,7 @@ def frames(*units):
 
 @pytest.mark.parametrize("name", TOPOLOGIES)
 def test_no_topology_lets_the_training_loss_below_zero(spec, name):
-    head = head_of(spec, ctc=FrameOutputSpec(name))
+    head = head_of(spec, ctc=CtcOutputSpec(name))
     for units in [(5, 5, 5), (5, 0, 5), (5, 0, 0, 0, 5)]:
         rows = Rows(*frames(*units), None, torch.tensor([[5, 5]]), torch.tensor([2]))
         [term] = head_terms(head, rows, Step(0, HeadConfig(), LossConfig()))
@@ -51,13 +51,13 @@ def test_no_topology_lets_the_training_loss_below_zero(spec, name):
 def test_an_impossible_row_is_counted_and_left_out(spec):
     rows = Rows(*frames(5, 5, 5, 5), None, torch.tensor([[5, 5, 5]]), torch.tensor([3]))
     [term] = head_terms(
-        head_of(spec, ctc=FrameOutputSpec("standard")), rows, Step(0, HeadConfig(), LossConfig())
+        head_of(spec, ctc=CtcOutputSpec("standard")), rows, Step(0, HeadConfig(), LossConfig())
     )
     assert (term.value, term.skipped) == (0, 1)
 
 
 def test_mmi_starts_as_ctc(spec):
-    head = head_of(spec, ctc=FrameOutputSpec(spec.mmi.topology), mmi=spec.mmi)
+    head = head_of(spec, ctc=CtcOutputSpec(spec.mmi.topology), mmi=spec.mmi)
     rows = Rows(
         torch.zeros(1, 6, 99), torch.tensor([6]), None, torch.tensor([[5, 6]]), torch.tensor([2])
     )
@@ -71,10 +71,10 @@ def test_each_output_decodes_through_its_own_graph(spec):
     units = frames(0, 5, 5, 0, 1, 6)  # 1 is <unk>
     for name, tokens in [("standard", (5, 6)), ("compact", (5, 6)), ("minimal", (5, 5, 6))]:
         assert (
-            Search(head_of(spec, ctc=FrameOutputSpec(name)), SearchConfig(beam=1))(*units)[0].tokens
+            Search(head_of(spec, ctc=CtcOutputSpec(name)), SearchConfig(beam=1))(*units)[0].tokens
             == tokens
         )
-    head = head_of(spec, ctc=FrameOutputSpec("compact"), mmi=spec.mmi)
+    head = head_of(spec, ctc=CtcOutputSpec("compact"), mmi=spec.mmi)
     common, rare = head.tokenizer.encode("NINE"), head.tokenizer.encode("NINE")[::-1]
     encoded = frames(*common, 0)[0] + 1.001 * frames(*rare, 0)[0]
     found = [

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from mctrain.models.head import Head
-from mctrain.training.objectives import frames, timing, transducer
+from mctrain.training.objectives import ctc, timing, transducer
 from mctrain.training.objectives.terms import LossConfig, Rows, Step, Term, weighted_sum
 
 __all__ = ["LossConfig", "Rows", "Step", "Term", "head_terms", "weighted_sum"]
 
 # In the order of a head's outputs, so that the first term is of the one that decodes.
-OBJECTIVES = (transducer.terms, frames.terms, timing.terms)
+OBJECTIVES = (transducer.terms, ctc.terms, timing.terms)
 
 
 def head_terms(head: Head, rows: Rows, step: Step) -> list[Term]:

@@ -1,38 +1,14 @@
 """What an objective takes and gives."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
 
-from mctrain.errors import require
+from mctrain.config.heads import HeadConfig
+from mctrain.config.loss import LossConfig
 from mctrain.lattice import TokenPath
-from mctrain.losses import PrunedLossConfig
-from mctrain.training.head_config import HeadConfig
-
-_FIRST_PRUNED_WEIGHT = 0.1
-
-
-@dataclass
-class LossConfig(PrunedLossConfig):
-    variant: str = "modified"  # a token takes a frame, as it does in search
-    simple_weight: float = 0.5  # after the warm-up
-    warmup_steps: int = 500
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("simple_weight", "warmup_steps"):
-            require(0 <= getattr(self, name) < math.inf, name, "0 or more", getattr(self, name))
-
-    def weights(self, step: int) -> dict[str, float]:
-        """The bounds mean little until the simple loss has learnt, so it leads at first."""
-        warm = min(1, step / self.warmup_steps) if self.warmup_steps else 1
-        return {
-            "simple": 1 + warm * (self.simple_weight - 1),
-            "pruned": _FIRST_PRUNED_WEIGHT + warm * (1 - _FIRST_PRUNED_WEIGHT),
-        }
 
 
 @dataclass(frozen=True)

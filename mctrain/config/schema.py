@@ -1,0 +1,123 @@
+"""The settings of a run. Each section is defined beside its component, but for the callbacks':
+they would make every command that reads a config wait for Lightning's import.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mctrain.config.corpora import CorpusConfig, final_sets, validation_sets
+from mctrain.config.heads import HeadConfig
+from mctrain.config.loss import LossConfig
+from mctrain.config.optim import OptimConfig
+from mctrain.data.noise import NoiseConfig
+from mctrain.data.source import DataConfig, EvaluationSet
+from mctrain.errors import UserError, require, suggest
+from mctrain.features.augment import AugmentConfig
+from mctrain.mixing.config import BatchConfig, MixConfig
+from mctrain.mixing.quotas import check_weights, is_trained
+from mctrain.models.recognizer import AnyEncoderConfig
+
+
+@dataclass(frozen=True)
+class ValidationConfig:
+    max_utterances: int = 1000  # of each corpus
+
+    def __post_init__(self) -> None:
+        require(self.max_utterances > 0, "max_utterances", "positive", self.max_utterances)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every_steps: int | None = None
+    every_minutes: float | None = 5.0
+    keep_best: int = 3
+
+    def __post_init__(self) -> None:
+        for name in ("every_steps", "every_minutes"):
+            value = getattr(self, name)
+            require(value is None or value > 0, name, "positive", value)
+        require(self.keep_best >= 0, "keep_best", "0 or more", self.keep_best)
+
+
+@dataclass(frozen=True)
+class SkipConfig:
+    max_share: float = 0.05  # of a corpus's cuts, or of the steps
+    spare: int = 20  # faults beyond that share
+
+    def __post_init__(self) -> None:
+        require(0 <= self.max_share <= 1, "max_share", "from 0 to 1", self.max_share)
+        require(self.spare >= 0, "spare", "0 or more", self.spare)
+
+
+@dataclass(frozen=True)
+class AlignmentsConfig:
+    every_steps: int | None = None
+    pictures: int = 2
+
+    def __post_init__(self) -> None:
+        steps = self.every_steps
+        require(steps is None or steps > 0, "every_steps", "positive", steps)
+        require(self.pictures >= 0, "pictures", "0 or more", self.pictures)
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    run_dir: str
+    data_root: str
+    encoder: AnyEncoderConfig
+    trainer: dict[str, Any]  # arguments of Lightning's Trainer
+    corpora: dict[str, CorpusConfig] = field(default_factory=dict)
+    head: HeadConfig = field(default_factory=HeadConfig)  # the settings of every head
+    heads: dict[str, HeadConfig] = field(default_factory=dict)  # and where one differs
+    mix: MixConfig = field(default_factory=MixConfig)
+    batch: BatchConfig = field(default_factory=BatchConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    noise: NoiseConfig = field(default_factory=NoiseConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
+    checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
+    skips: SkipConfig = field(default_factory=SkipConfig)
+    alignments: AlignmentsConfig = field(default_factory=AlignmentsConfig)
+    init_from: str | None = None  # a model whose encoder and heads the run starts from
+    freeze_encoder: bool | int = False  # for good, or for so many steps
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.corpora:
+            raise UserError(
+                "there is no corpus. Choose a recipe, as in +recipe=demo, "
+                "or give your own data: +corpora.mine.train=PATH."
+            )
+        require(0 <= self.seed < 2**32, "seed", "from 0 to 2**32 - 1", self.seed)
+        frozen = self.freeze_encoder
+        require(frozen >= 0, "freeze_encoder", "true, false or steps", frozen)
+        if self.alignments.every_steps and self.loss.backend != "native":
+            raise UserError("alignments.every_steps needs loss.backend=native. Change one of them.")
+        has_transducer = any(head.transducer.weight for head in self.head_configs().values())
+        if self.alignments.every_steps and not has_transducer:
+            raise UserError("alignments.every_steps needs a head with a transducer output.")
+        check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
+        in_use = list(self.head_configs())
+        for name in self.heads.keys() - in_use:
+            raise UserError(f"heads.{name} is the head of no corpus. {suggest(name, in_use)}")
+        if self.batch.size_rules is not None and self.mix.sampler != "plan":
+            raise UserError("batch.size_rules needs mix.sampler=plan. Change one of them.")
+
+    def head_of(self, corpus: str) -> str:
+        return self.corpora[corpus].head or corpus
+
+    def head_configs(self) -> dict[str, HeadConfig]:
+        return {name: self.heads.get(name, self.head) for name in map(self.head_of, self.corpora)}
+
+    def taught_heads(self) -> set[str]:
+        corpora = self.corpora.items()
+        return {self.head_of(name) for name, c in corpora if c.train and is_trained(c.weight)}
+
+    def validation_sets(self) -> dict[str, EvaluationSet]:
+        return validation_sets(self.corpora)
+
+    def final_sets(self) -> dict[str, EvaluationSet]:
+        return final_sets(self.corpora)

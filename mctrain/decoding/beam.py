@@ -1,0 +1,175 @@
+"""Beam search over a whole batch at once, for a transducer or for standard CTC.
+
+A frame adds at most one token. K is the beam. A hypothesis's score sums over its paths: on each
+frame, one that adds a token and so becomes another in the beam is merged into it before pruning.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mctrain.decoding.scorers import Scorer
+from mctrain.models.ctc_output import CtcOutput
+from mctrain.models.transducer import Transducer
+from mctrain.text import BLANK
+
+_HASH_BASE = 0x2545F4914F6CDD1D
+
+
+@dataclass(frozen=True)
+class _Beam:
+    """Each field is (B, K, ...)."""
+
+    by_blank: Tensor  # the log-probability of its paths after which any token is a new one
+    by_token: Tensor  # and of those that end in CTC's last token, which a repeat only lengthens
+    bonus: Tensor  # from the scorers
+    contexts: Tensor  # its last tokens
+    key: Tensor  # a hash of all its tokens
+    parent_key: Tensor  # and of all but the last
+    states: Tensor  # of each scorer
+
+    def first(self, rows: int) -> "_Beam":
+        return _Beam(*(values[:rows] for values in vars(self).values()))
+
+    @property
+    def total(self) -> Tensor:
+        return torch.logaddexp(self.by_blank, self.by_token)
+
+
+def beam_search(
+    output: Transducer | CtcOutput,
+    encoded: Tensor,
+    lengths: Tensor,
+    width: int,
+    unknown: int,
+    scorers: Sequence[Scorer] = (),
+) -> list[list[tuple[list[int], float]]]:
+    """For each row of (B, T, D), up to K lists of tokens with their scores, the best first."""
+    order = lengths.argsort(descending=True, stable=True)  # so that finished rows drop off the end
+    encoded, device = encoded[order.to(encoded.device)], encoded.device
+    if isinstance(output, Transducer):
+        heard, context = output.encoder_projection(encoded), output.predictor.start(1)[0]
+    else:
+        heard, context = output(encoded), torch.tensor([BLANK], device=device)
+    beam, totals = _start(len(order), width, context, scorers), encoded.new_empty(len(order), width)
+    alive = (lengths > torch.arange(int(lengths.max()) + 1)[:, None]).sum(dim=1).tolist()
+    choices = torch.zeros(len(alive) - 1, len(order), width, dtype=torch.int64, device=device)
+    vocabulary = 1
+    for frame, rows in enumerate(alive):
+        if rows < len(beam.key):
+            totals[rows : len(beam.key)] = _final_scores(beam, scorers, rows)
+            beam = beam.first(rows)
+        if not rows:
+            break
+        log_probs = heard[:rows, frame, None]
+        if isinstance(output, Transducer):
+            log_probs = output.join(log_probs, output.predictor(beam.contexts)).log_softmax(dim=2)
+        vocabulary, is_ctc = log_probs.shape[2], isinstance(output, CtcOutput)
+        beam, choices[frame, :rows] = _advance(beam, log_probs, is_ctc, unknown, scorers)
+    found = _trace_back(choices.cpu().numpy(), totals.cpu().numpy(), alive, vocabulary)
+    return [found[row] for row in order.argsort().tolist()]
+
+
+def _start(size: int, width: int, context: Tensor, scorers: Sequence[Scorer]) -> _Beam:
+    nothing = torch.full((size, width), -torch.inf, device=context.device)
+    by_blank, key = nothing.clone(), context.new_ones(size, width)
+    by_blank[:, 0] = 0
+    states = context.new_tensor([scorer.start for scorer in scorers]).expand(size, width, -1)
+    contexts = context.expand(size, width, -1)
+    return _Beam(by_blank, nothing, torch.zeros_like(nothing), contexts, key, -key, states)
+
+
+def _advance(
+    beam: _Beam, log_probs: Tensor, is_ctc: bool, unknown: int, scorers: Sequence[Scorer]
+) -> tuple[_Beam, Tensor]:
+    """The next beam, and each of its members as `parent * V + token`, where blank adds nothing."""
+    total, last = beam.total, beam.contexts[..., -1:]
+    candidates = total[..., None] + log_probs
+    size, width, vocabulary = candidates.shape
+    by_blank, by_token = candidates[..., BLANK].clone(), beam.by_token
+    if is_ctc:
+        again = log_probs.expand_as(candidates).gather(2, last)
+        by_token = by_token + again[..., 0]
+        candidates.scatter_(2, last, beam.by_blank[..., None] + again)
+
+    is_alive = total > -torch.inf
+    is_parent = (beam.parent_key[:, :, None] == beam.key[:, None]) & is_alive[:, None]
+    has_parent, parent = (is_parent & is_alive[..., None]).max(dim=2)
+    flat, ways_in = candidates.view(size, -1), (parent * vocabulary + last[..., 0]) * has_parent
+    joining = flat.gather(1, ways_in).where(has_parent, -torch.inf)
+    flat.scatter_(1, ways_in, -torch.inf)  # those with no parent strike a blank, which is set below
+    if is_ctc:
+        by_token = torch.logaddexp(by_token, joining)
+    else:
+        by_blank = torch.logaddexp(by_blank, joining)
+    candidates[..., BLANK] = torch.logaddexp(by_blank, by_token)
+    candidates[..., unknown] = -torch.inf
+
+    if scorers:
+        bonuses, next_states = _consult(beam, scorers)
+        choice = (flat + bonuses).topk(width).indices
+        bonus, states = bonuses.gather(1, choice), next_states.take_along_dim(choice[..., None], 1)
+    else:
+        choice, bonus, states = flat.topk(width).indices, beam.bonus, beam.states
+    parent, token, score = choice // vocabulary, choice % vocabulary, flat.gather(1, choice)
+    stays, key = token == BLANK, beam.key.gather(1, parent)
+    contexts = beam.contexts.take_along_dim(parent[..., None], 1)
+    longer = torch.cat([contexts[..., 1:], token[..., None]], dim=2)
+    if is_ctc:
+        by_blank = by_blank.gather(1, parent).where(stays, -torch.inf)
+        by_token = by_token.gather(1, parent).where(stays, score)
+    following = _Beam(
+        by_blank if is_ctc else score,
+        by_token,
+        bonus,
+        contexts.where(stays[..., None], longer),
+        key.where(stays, key * _HASH_BASE + token),
+        beam.parent_key.gather(1, parent).where(stays, key),
+        states,
+    )
+    return following, choice
+
+
+def _consult(beam: _Beam, scorers: Sequence[Scorer]) -> tuple[Tensor, Tensor]:
+    """Each candidate's bonus (B, K*V) and states (B, K*V, scorers)."""
+    states = beam.states.flatten(0, 1).cpu().numpy()
+    scores, following = zip(*(s.expand(states[:, n]) for n, s in enumerate(scorers)), strict=True)
+    added, reached = np.sum(scores, axis=0), np.stack(following, axis=2)
+    added[:, BLANK], reached[:, BLANK] = 0, states
+    bonuses = torch.from_numpy(added).to(beam.bonus) + beam.bonus.reshape(-1, 1)
+    size, next_states = len(beam.key), torch.from_numpy(reached).to(beam.key)
+    return bonuses.reshape(size, -1), next_states.reshape(size, -1, len(scorers))
+
+
+def _final_scores(beam: _Beam, scorers: Sequence[Scorer], first_row: int) -> Tensor:
+    scores = (beam.total + beam.bonus)[first_row:]
+    states = beam.states[first_row:].flatten(0, 1).cpu().numpy()
+    for number, scorer in enumerate(scorers):
+        scores += torch.from_numpy(scorer.final(states[:, number])).to(scores).view_as(scores)
+    return scores
+
+
+def _trace_back(
+    choices: np.ndarray, totals: np.ndarray, alive: list[int], vocabulary: int
+) -> list[list[tuple[list[int], float]]]:
+    ranking = np.argsort(-totals, axis=1, kind="stable")
+    member, rows = ranking.copy(), np.arange(len(totals))[:, None]
+    tokens = np.zeros_like(choices)
+    for frame in reversed(range(len(choices))):
+        own = slice(alive[frame])
+        member[own], tokens[frame, own] = np.divmod(
+            choices[frame][rows[own], member[own]], vocabulary
+        )
+    return [
+        [
+            (path[path != BLANK].tolist(), s)
+            for path, s in zip(paths, scores, strict=True)
+            if s > -np.inf
+        ]
+        for paths, scores in zip(
+            tokens.transpose(1, 2, 0), totals[rows, ranking].tolist(), strict=True
+        )
+    ]

@@ -1,0 +1,77 @@
+"""How long after a word ends a stream has emitted it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from mctrain.data.corpus import Corpus
+from mctrain.decoding.greedy import greedy
+from mctrain.decoding.search import Search
+from mctrain.errors import UserError
+from mctrain.evaluation.scoring import paired_words
+from mctrain.features import FRAMES_PER_SECOND
+from mctrain.inference.alignment.aligner import Aligner, Spoken
+from mctrain.inference.alignment.result import Alignment
+from mctrain.inference.encoding import Padded, encode, like_lengths
+from mctrain.models.conformer_layers import LOOKAHEAD
+from mctrain.models.encoder import Chunking
+from mctrain.models.recognizer import Recognizer
+from mctrain.models.transducer import Transducer
+from mctrain.text import BLANK
+
+_MAX_UTTERANCES, _MAX_SECONDS = 300, 60
+
+
+@torch.inference_mode()
+def emission_delay(
+    model: Recognizer, search: Search, corpus: Corpus, chunking: Chunking
+) -> dict[str, float] | None:
+    """In ms, over the words that greedy search gets right in a sample of the corpus.
+
+    A word's end is the aligner's, from the whole utterance. It is emitted once the chunk that holds
+    its last token has been heard, with the lookahead. Time to compute is not counted.
+    """
+    head, output = search.head, search.output
+    if not isinstance(output, Transducer):
+        return None
+    aligner = Aligner.of(model, head.name)
+    sample = list(_sample(corpus, aligner))
+    delays: list[float] = []
+    for rows in like_lengths(model, [item.inputs for item in sample]):
+        items = [sample[row] for row in rows]
+        batch = Padded.of(encode(model, [item.inputs for item in items], chunking))
+        contexts = output.predictor.start(len(rows))
+        emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
+        truths = aligner.align(items)
+        for item, own, truth in zip(items, emitted.cpu().numpy(), truths, strict=True):
+            if isinstance(truth, Alignment):
+                frames = np.flatnonzero(own != BLANK)
+                heard = (frames // chunking.frames + 1) * chunking.frames
+                times = heard * model.encoder.frame_seconds + LOOKAHEAD / FRAMES_PER_SECOND
+                words = head.tokenizer.words(own[frames].tolist())
+                timed = [(word, min(times[span.stop - 1], item.seconds)) for word, span in words]
+                delays += _delays(truth, timed)
+    if not delays:
+        return None
+    mean = round(1000 * float(np.mean(delays)))
+    median, high = (1000 * np.percentile(delays, [50, 90])).round().tolist()
+    return {"mean": mean, "median": median, "p90": high, "words": len(delays)}
+
+
+def _sample(corpus: Corpus, aligner: Aligner) -> Iterator[Spoken]:
+    """Some utterances that can be read and aligned."""
+    for utterance in corpus.each(corpus.sample(_MAX_UTTERANCES).rows):
+        if (seconds := utterance.cut.duration) <= _MAX_SECONDS:
+            with suppress(UserError):
+                yield aligner.prepare(utterance.text, seconds, utterance.load)
+
+
+def _delays(truth: Alignment, emitted: list[tuple[str, float]]) -> Iterator[float]:
+    ends, times = (word.end for word in truth.words), (time for _, time in emitted)
+    said, heard = [word.word for word in truth.words], [word for word, _ in emitted]
+    for expected, found in paired_words(said, heard):
+        end, time = next(ends) if expected else 0, next(times) if found else 0
+        if expected == found:
+            yield time - end

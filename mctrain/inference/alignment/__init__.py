@@ -1,0 +1,1 @@
+"""Forced alignment: when each word and token of a known text is spoken."""

@@ -1,0 +1,120 @@
+"""Finds when each token of a known text is spoken."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from mctrain.errors import UserError
+from mctrain.features.frontend import Frontend
+from mctrain.inference.alignment.result import Alignment
+from mctrain.inference.encoding import Encoded, Padded, encode_joined, like_lengths
+from mctrain.kernels import kernels_for
+from mctrain.lattice import TokenPath, ctc_paths, transducer_paths
+from mctrain.models.head import Head, Output
+from mctrain.models.recognizer import Recognizer
+from mctrain.models.timing import Timing
+from mctrain.models.transducer import Transducer
+
+MAX_SECONDS = 1200
+# Frames times tokens, which memory follows. A transducer keeps several values for each.
+_MAX_CELLS, _MAX_TRANSDUCER_CELLS = 150_000_000, 35_000_000
+_LOGITS_AT_ONCE = 2**21
+_BATCHES_AT_ONCE = 4  # of the encoder's
+
+
+@dataclass(frozen=True)
+class Spoken:
+    """An utterance that is ready to be aligned."""
+
+    inputs: Tensor
+    tokens: list[int]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Aligner:
+    """An utterance that cannot be aligned gives a UserError in its alignment's place."""
+
+    model: Recognizer
+    head: Head
+    output: Output | Timing
+
+    @classmethod
+    def of(cls, model: Recognizer, head: str | None, output: str | None = None) -> "Aligner":
+        chosen = model.head(head)
+        if chosen.timing and output in (None, "timing"):
+            return cls(model, chosen, chosen.timing)
+        return cls(model, chosen, chosen.output(output))
+
+    def prepare(self, text: str, seconds: float, load: Callable[[Frontend], Tensor]) -> Spoken:
+        """Raises if it cannot be read, or before reading if it plainly cannot be aligned."""
+        if seconds > MAX_SECONDS:
+            raise UserError(
+                f"it lasts {seconds:,.0f} s, and the limit is {MAX_SECONDS:,}. Split it."
+            )
+        if not (tokens := self.head.tokenizer.encode(self.head.rules(text))):
+            raise UserError("its text has no words.")
+        cells = round(seconds / self.model.encoder.frame_seconds) * len(tokens)
+        limit = _MAX_TRANSDUCER_CELLS if isinstance(self.output, Transducer) else _MAX_CELLS
+        if cells > limit:
+            raise UserError(
+                f"its frames times its tokens are {cells:,}, and the limit is {limit:,}. Split it."
+            )
+        return Spoken(load(self.model.frontend), tokens, seconds)
+
+    @torch.inference_mode()
+    def align(self, items: Sequence[Spoken]) -> list[Alignment | UserError]:
+        encoded = encode_joined(self.model, [item.inputs for item in items])
+        tokens, seconds = [item.tokens for item in items], [item.seconds for item in items]
+        return self.align_encoded(encoded, tokens, seconds)
+
+    def align_encoded(
+        self, encoded: Sequence[Encoded], tokens: Sequence[Sequence[int]], seconds: Sequence[float]
+    ) -> list[Alignment | UserError]:
+        found: list[Alignment | UserError] = [
+            UserError(f"its {len(item.frames)} frames are too few for its {len(own)} tokens.")
+            for item, own in zip(encoded, tokens, strict=True)
+        ]
+        frame_seconds, tokenizer = self.model.encoder.frame_seconds, self.head.tokenizer
+        for batch in like_lengths(self.model, [item.inputs for item in encoded], _BATCHES_AT_ONCE):
+            if rows := [row for row in batch if len(encoded[row].frames)]:
+                paths = self._paths([encoded[row] for row in rows], [tokens[row] for row in rows])
+                for row, path in zip(rows, paths, strict=True):
+                    if path:
+                        path = path.later(encoded[row].first_frame)
+                        found[row] = Alignment.along(
+                            path, tokens[row], tokenizer, frame_seconds, seconds[row]
+                        )
+        return found
+
+    def _paths(self, items: list[Encoded], tokens: list[Sequence[int]]) -> list[TokenPath | None]:
+        output, batch = self.output, Padded.of(items)
+        targets = pad_sequence([torch.tensor(own, dtype=torch.int64) for own in tokens], True)
+        lengths = batch.lengths, torch.tensor(list(map(len, tokens)))
+        if isinstance(output, Transducer):
+            arcs = _all_arcs(output, batch.frames, targets.to(self.model.device))
+            return transducer_paths(arcs, None, *lengths, output.variant)
+        if not isinstance(output, Timing):
+            return ctc_paths(output(batch.frames), targets, *lengths, output.topology)
+        loudness = pad_sequence([self.model.frontend.loudness(item.inputs) for item in items], True)
+        log_probs = output(batch.frames)
+        prior = output.blank_prior(loudness.to(self.model.device), log_probs.shape[1])
+        return ctc_paths(log_probs, targets, *lengths, blank_prior=prior)
+
+
+def _all_arcs(model: Transducer, encoded: Tensor, targets: Tensor) -> Tensor:
+    """(2, B, T, U+1): the unpruned lattice, whose logits are never all held at once."""
+    encoder_out = model.encoder_projection(encoded)
+    predictor_out = model.predictor(model.predictor.contexts(targets))[:, None]
+    labels, arc_scores = pad(targets, (0, 1))[:, None], kernels_for(encoded.device).arc_scores
+    arcs = encoded.new_empty(2, *encoded.shape[:2], labels.shape[2])
+    step = max(1, _LOGITS_AT_ONCE // (labels.numel() * model.joiner.out_features))
+    for frames, part in zip(encoder_out.split(step, 1), arcs.split(step, 2), strict=True):
+        logits = model.join(frames[:, :, None], predictor_out)
+        scores = arc_scores(logits.flatten(0, 2), labels.expand(logits.shape[:3]).flatten())
+        part.copy_(scores[:2].view_as(part))
+    return arcs

@@ -1,0 +1,110 @@
+"""What aligning gives: tokens and words with their times, in seconds from the audio's start."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from mctrain.decoding.hypothesis import Word
+from mctrain.text import WORD_MARK
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from mctrain.lattice import TokenPath
+
+
+@dataclass(frozen=True)
+class Token:
+    token: str
+    id: int
+    position: int  # in the text
+    frame: int  # of the encoder
+    start: float
+    end: float
+    log_prob: float
+    posterior: float  # the share of the transcript's paths that agree
+
+
+@dataclass(frozen=True)
+class Alignment:
+    score: float  # how well the text fits: the log-probability of the path's least likely step
+    log_prob: float  # of the whole path
+    words: tuple[Word, ...]
+    tokens: tuple[Token, ...]
+
+    @classmethod
+    def along(
+        cls,
+        path: "TokenPath",
+        ids: Sequence[int],
+        tokenizer: Tokenizer,
+        frame_seconds: float,
+        seconds: float,
+    ) -> Self:
+        """With the words as the tokens spell them. No time is past `seconds`."""
+        # Tokens that start on one frame share it equally.
+        first, after = path.frames.searchsorted([path.frames, path.frames + 1])
+        place, sharing = np.arange(len(ids)) - first, after - first
+        ends = np.where(
+            place + 1 == sharing, path.last_frames + 1, path.frames + (place + 1) / sharing
+        )
+        times = np.stack([path.frames + place / sharing, ends]) * frame_seconds
+        times = times.clip(max=math.floor(seconds * 1e4) / 1e4)
+        figures = np.vstack([times, path.log_probs, path.posteriors]).round(4).tolist()
+        spelt = [tokenizer.pieces[token] for token in ids]
+        tokens = tuple(map(Token, spelt, ids, range(len(ids)), path.frames.tolist(), *figures))
+        words = []
+        for text, span in tokenizer.words(ids):
+            confidence = round(math.exp(sum(token.log_prob for token in tokens[span])), 4)
+            start, stop = span.start, span.stop
+            if mark := tokenizer.closing_mark:  # it is timed as if it opened the next word
+                start, stop = max(start - 1, 0), stop - (ids[stop - 1] == mark)
+            words.append(Word(text, _start(tokens, start), _end(tokens, stop), confidence))
+        return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
+
+    def as_written(self, text: str, rules: TextRules) -> Self:
+        """With the words as `text` has them. One that the rules split, as `T-shirt`, is whole."""
+        written = text.split()
+        if written == [word.word for word in self.words]:
+            return self
+        counts = [len(rules(word).split()) for word in written]
+        if sum(counts) != len(self.words):
+            return self
+        words = []
+        for word, (first, stop) in zip(written, pairwise([0, *accumulate(counts)]), strict=True):
+            if own := self.words[first:stop]:
+                confidence = round(math.prod(part.confidence for part in own), 4)
+                words.append(Word(word, own[0].start, own[-1].end, confidence))
+        return replace(self, words=tuple(words))
+
+    def plain(self) -> dict[str, Any]:
+        """For JSON."""
+        return vars(self) | {
+            name: list(map(vars, getattr(self, name))) for name in ("words", "tokens")
+        }
+
+
+def _start(tokens: Sequence[Token], first: int) -> float:
+    """A word mark by itself is not spoken. Its time goes to the words that it touches."""
+    mark = tokens[first]
+    if mark.token != WORD_MARK:
+        return mark.start
+    if mark.end < tokens[first + 1].start:
+        return tokens[first + 1].start
+    return _middle(mark) if first and tokens[first - 1].end == mark.start else mark.start
+
+
+def _end(tokens: Sequence[Token], stop: int) -> float:
+    last, *following = tokens[stop - 1 : stop + 2]
+    if not following or following[0].token != WORD_MARK or following[0].start > last.end:
+        return last.end
+    mark = following[0]
+    return _middle(mark) if following[-1].start == mark.end else mark.end
+
+
+def _middle(token: Token) -> float:
+    return round((token.start + token.end) / 2, 4)

@@ -1,0 +1,1 @@
+"""From a config to corpora, tokenizers and a model with its initial weights. No Lightning."""

@@ -1,0 +1,135 @@
+"""From a config to indexed corpora, tokenizers and a planner. None of it reads audio."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from mctrain.config.schema import Config
+from mctrain.data.corpus import Corpus
+from mctrain.data.source import source_list
+from mctrain.errors import UserError
+from mctrain.features.frontend import Frontend
+from mctrain.mixing.limits import Limits
+from mctrain.mixing.planner import Planner
+from mctrain.mixing.pool import Columns, Pool
+from mctrain.mixing.quotas import is_trained
+from mctrain.models.checkpoint import read_checkpoint, spec_of
+from mctrain.models.head import HeadSpec
+from mctrain.models.recognizer import ModelSpec
+from mctrain.prepare.heads import head_specs
+from mctrain.text.tokenizer import Tokenizer
+
+_SEGMENT_SECONDS = 4, 30
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    spec: ModelSpec
+    corpora: list[Corpus]  # those that are trained on
+    pools: list[Pool]  # one for each of them
+    limits: Limits
+    unknown_rates: dict[str, float]  # the share of each one's tokens that are <unk>
+
+    @classmethod
+    def prepare(
+        cls,
+        config: Config,
+        spec: ModelSpec | None = None,
+        opened: Mapping[str, Corpus] | None = None,
+    ) -> Self:
+        """A resumed run gives its `spec`, and so keeps the tokenizers that it began with."""
+        corpora = dict(_training_corpora(config, opened or _open(config)))
+        base = spec
+        if config.init_from and not spec:
+            base = spec_of(read_checkpoint(Path(config.init_from)))
+        settings = base.encoder if base else config.encoder.resolved()
+        with torch.device("meta"):  # only its contract is wanted
+            encoder = settings.build(Frontend.mel_bins)
+        frontend = base.frontend if base else Frontend(encoder.takes)
+        if spec is None:
+            own = head_specs(config, corpora, encoder, base.heads if base else [])
+            seconds = max(_segment_seconds(config, corpora), base.segment_seconds if base else 0)
+            if base and config.freeze_encoder is True:  # the old heads' results must not change
+                seconds = base.segment_seconds
+            spec = ModelSpec(frontend, settings, own, seconds)
+        heads = {head.name: head for head in spec.heads}
+        limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
+        trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
+        pools, unknown_rates = [], {}
+        for corpus in trained:
+            pool, rate = _pool(corpus, heads[config.head_of(corpus.name)], limits)
+            pools.append(pool)
+            unknown_rates[corpus.name] = rate
+        return cls(config, spec, trained, pools, limits, unknown_rates)
+
+    @cached_property
+    def planner(self) -> Planner:
+        weights = [self.config.corpora[corpus.name].weight for corpus in self.corpora]
+        return Planner(self.pools, weights, self.config.mix, self.limits, self.config.seed)
+
+    def unknown_token_faults(self) -> Iterator[str]:
+        limit = self.config.data.max_unknown_rate
+        for corpus, rate in self.unknown_rates.items():
+            if rate > limit:
+                yield (
+                    f"{rate:.1%} of the tokens of corpus {corpus} are unknown to the tokenizer of "
+                    f"head {self.config.head_of(corpus)}. Change that head's tokenizer or text "
+                    f"rules, or raise data.max_unknown_rate from {limit}."
+                )
+
+
+def _pool(corpus: Corpus, head: HeadSpec, limits: Limits) -> tuple[Pool, float]:
+    """The cuts that the head can learn from, and the share of all tokens that are unknown."""
+    tokenizer = Tokenizer(head.tokenizer)
+    counts = corpus.token_counts(head.text, tokenizer)
+    min_frames = counts.tokens
+    for output in filter(None, (head.ctc, head.mmi)):
+        needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
+        min_frames = np.maximum(min_frames, needed)
+    columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
+    pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
+    unknown_rate = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
+    return replace(pool, filtered={**corpus.dropped, **pool.filtered}), unknown_rate
+
+
+def _segment_seconds(config: Config, corpora: Mapping[str, Corpus]) -> float:
+    longest = max(float(corpus.seconds[corpus.rows].max()) for corpus in corpora.values())
+    return float(np.clip(min(longest, config.batch.max_cut_seconds), *_SEGMENT_SECONDS))
+
+
+def missing_paths(config: Config) -> list[str]:
+    lines, from_recipe = [], False
+    for name, corpus in config.corpora.items():
+        missing = [
+            f"corpora.{name}.{role}: {source.path} does not exist."
+            for role in ("train", "valid", "test")
+            for source in source_list(getattr(corpus, role))
+            if not source.exists
+        ]
+        lines += missing
+        if missing and corpus.download:
+            lines.append(f"  Get {name} from {corpus.download}")
+            from_recipe = True
+    if from_recipe:
+        lines.append(f"Recipes look under data_root, which is {config.data_root}.")
+    return lines
+
+
+def _open(config: Config) -> dict[str, Corpus]:
+    if lines := missing_paths(config):  # all at once, before any of the rest is indexed
+        raise UserError("\n".join(lines))
+    sources = {name: source_list(corpus.train) for name, corpus in config.corpora.items()}
+    return {name: Corpus.open(name, own, config.data) for name, own in sources.items() if own}
+
+
+def _training_corpora(config: Config, opened: Mapping[str, Corpus]) -> Iterator[tuple[str, Corpus]]:
+    held_out = {name: where.hold_out for name, where in config.validation_sets().items()}
+    for name, corpus in opened.items():
+        share = held_out.get(name)
+        yield name, corpus.hold_out(share)[0] if share else corpus
