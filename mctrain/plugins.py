@@ -1,0 +1,71 @@
+"""Registries of the parts that an installed package can add: encoders, objectives and readers."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from mctrain.errors import UserError
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Parts by name, from calls to `register` and from one group of entry points.
+
+    Args:
+        group: The entry-point group, such as `mctrain.encoders`.
+        check: Raises ValueError for an object that is not such a part.
+    """
+
+    def __init__(self, group: str, check: Callable[[str, T], object] | None = None) -> None:
+        self.group, self._check = group, check
+        self._parts: dict[str, T] = {}
+        self._entry_points: dict[str, Any] | None = None
+
+    def register(self, name: str, part: T) -> None:
+        """Add `part`. A notebook may define its part again, but no other may take its name."""
+        if self._check:
+            self._check(name, part)
+        if name in self._parts and _origin(self._parts[name]) != _origin(part):
+            raise UserError(
+                f"{self.group}: {_origin(part)} cannot be named {name}, which is already the name "
+                f"of {_origin(self._parts[name])}."
+            )
+        self._parts[name] = part
+
+    def names(self) -> list[str]:
+        """Those of all parts. No plug-in is imported for this."""
+        return list({**self._parts, **self._installed()})
+
+    def get(self, name: str) -> T | None:
+        """The part of this name, if there is one. Only its own plug-in is imported."""
+        if name not in self._parts and (entry_point := self._installed().get(name)):
+            try:
+                part = entry_point.load()
+            except Exception as error:
+                raise UserError(
+                    f"the plug-in {name} ({entry_point.value}, in {self.group}) cannot be "
+                    f"imported: {error!r}"
+                ) from error
+            self.register(name, part)
+        return self._parts.get(name)
+
+    def all(self) -> dict[str, T]:
+        """Every part, with all plug-ins imported."""
+        return {name: part for name in self.names() if (part := self.get(name)) is not None}
+
+    def distribution(self, name: str) -> str | None:
+        """The installed package whose entry point has this name."""
+        entry_point = self._installed().get(name)
+        return entry_point.dist.name if entry_point and entry_point.dist else None
+
+    def _installed(self) -> dict[str, Any]:
+        if self._entry_points is None:
+            from importlib.metadata import entry_points
+
+            self._entry_points = {point.name: point for point in entry_points(group=self.group)}
+        return self._entry_points
+
+
+def _origin(part: Any) -> str:
+    named = part if hasattr(part, "__name__") else type(part)
+    return ".".join(filter(None, (getattr(named, "__module__", None), named.__name__)))
