@@ -9,8 +9,8 @@ from mctrain.decoding.hypothesis import Hypothesis, Word
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.segments import Segment
-from mctrain.text.scripts import is_unspaced
 from mctrain.text.tokenizer import Tokenizer
+from mctrain.text.units import is_unspaced
 
 _MAX_WORD_SECONDS = 1.9  # what is longer would not fit in a segment's margins
 

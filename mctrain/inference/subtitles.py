@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator, Sequence
 
 from mctrain.decoding.hypothesis import Word
-from mctrain.text.scripts import joined
+from mctrain.text.units import join_units
 
 _MAX_CHARACTERS, _MAX_SECONDS, _MAX_PAUSE_SECONDS = 42, 6.0, 0.7
 
@@ -15,7 +15,7 @@ def subtitles(words: Sequence[Word], vtt: bool) -> str:
         start, end = (
             _clock(seconds, "." if vtt else ",") for seconds in (cue[0].start, cue[-1].end)
         )
-        text = joined([word.word for word in cue])
+        text = join_units(word.word for word in cue)
         blocks.append(
             f"{number}\n{start} --> {end}\n{html.escape(text, quote=False) if vtt else text}\n"
         )
