@@ -16,9 +16,11 @@ from typing import BinaryIO, TextIO
 from filelock import FileLock
 
 from mctrain.errors import UserError
+from mctrain.outputs import guard_of
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%~]|^\.')
 _MAX_NAME_BYTES = 180
+_PARTIAL_TAIL = 50  # characters of a name, which leaves room for a prefix in any script
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -52,6 +54,16 @@ def escaped(text: str, special: re.Pattern[str]) -> str:
     return special.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
 
 
+def file_name(text: str) -> str:
+    """A file name that follows from `text` alone, stays in its folder, and is no other text's."""
+    name = escaped(text, _UNSAFE).encode()
+    if len(name) <= _MAX_NAME_BYTES:
+        return name.decode() or "%"
+    return (
+        f"{name[:_MAX_NAME_BYTES].decode(errors='ignore')}~{hashlib.sha256(name).hexdigest()[:16]}"
+    )
+
+
 class DistinctNames:
     """Turns any texts into file names that stay in their folder, and differ on any file system."""
 
@@ -66,15 +78,21 @@ class DistinctNames:
 
 @contextmanager
 def atomic_path(path: Path, sync: bool = True) -> Iterator[Path]:
-    """A file to write, which replaces `path` once it is whole, and with `sync` on disk."""
+    """A file to write, which replaces `path` once it is whole, and with `sync` on disk.
+
+    If an `OutputGuard` is in effect for `path`, it records the file, or refuses it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    partial = path.with_name(f".{os.urandom(4).hex()}.partial.{path.name[-_PARTIAL_TAIL:]}")
     try:
         yield partial
         if sync:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        if guard := guard_of(path):
+            guard.replace(partial, path)
+        else:
+            partial.replace(path)
     except OSError as error:
         if error.filename in (None, str(partial)):
             error.filename = str(path)

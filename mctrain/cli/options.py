@@ -13,6 +13,9 @@ Overrides = Annotated[
 ]
 ConfigDir = Annotated[Path | None, Option(help="A folder with your own recipe/NAME.yaml files.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace files that were edited, or that others wrote.")
+]
 
 SourceText = Annotated[str, Argument(metavar="SOURCE", help="A path, or {path: ..., part: ...}.")]
 Part = Annotated[str | None, Option(help="Of a corpus that has several.")]
