@@ -8,7 +8,8 @@ class Word:
     word: str
     start: float
     end: float
-    confidence: float  # the product of its tokens' probabilities
+    # The product of its tokens' probabilities. None if the head cannot spell it.
+    confidence: float | None
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,17 @@ from mctrain.losses.from_logits import pruned_rnnt_loss, rnnt_loss
 from mctrain.losses.fused import fused_pruned_rnnt_loss
 from mctrain.losses.recursion import Occupancy
 from mctrain.losses.simple import simple_rnnt_loss
-from mctrain.losses.step import PrunedLossConfig, StepLosses, pruned_loss_step
+from mctrain.losses.step import (
+    HeadInputs,
+    PrunedLossConfig,
+    StepLosses,
+    pruned_loss_step,
+    pruned_loss_steps,
+)
 
 __all__ = [
     "Denominator",
+    "HeadInputs",
     "Occupancy",
     "PrunedLossConfig",
     "StepLosses",
@@ -21,6 +28,7 @@ __all__ = [
     "mmi_loss",
     "prune_ranges",
     "pruned_loss_step",
+    "pruned_loss_steps",
     "pruned_rnnt_loss",
     "rnnt_loss",
     "simple_rnnt_loss",

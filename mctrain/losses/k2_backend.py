@@ -28,7 +28,7 @@ def k2_loss_step(
     variant: str,
     delay_penalty: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the summed simple loss, the summed pruned loss, and the ranges (B,T,R)."""
+    """Return the simple losses (B), the pruned losses (B), and the ranges (B,T,R)."""
     device, frames, positions = encoder_out.device, encoder_out.shape[1], predictor_out.shape[1]
     frame_lengths, target_lengths = frame_lengths.to(device), target_lengths.to(device)
     # k2 wants 1 <= U <= T of the padded sizes, and computes on the padding.
@@ -43,7 +43,7 @@ def k2_loss_step(
         "boundary": boundary,
         "rnnt_type": variant,
         "delay_penalty": delay_penalty,
-        "reduction": "sum",
+        "reduction": "none",
     }
 
     am, lm = _widen(simple_encoder(encoder_out)), _widen(simple_predictor(predictor_out))

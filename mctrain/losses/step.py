@@ -1,5 +1,6 @@
 """The whole pruned loss step: projections, simple loss, bounds, joiner and pruned loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -46,8 +47,31 @@ class StepLosses:
 
     simple: Tensor
     pruned: Tensor
+    utterance_simple: Tensor  # (B), without gradients
+    utterance_pruned: Tensor
     ranges: Tensor
     arcs: Tensor | None = None  # (2,B,T,R): each cell's log-probabilities of blank and its token
+
+
+@dataclass(frozen=True)
+class HeadInputs:
+    """One head's arguments of `pruned_loss_step`."""
+
+    encoder_out: Tensor
+    predictor_out: Tensor
+    targets: Tensor
+    frame_lengths: Tensor
+    target_lengths: Tensor
+    simple_encoder: nn.Linear
+    simple_predictor: nn.Linear
+    joiner: nn.Linear
+
+
+def pruned_loss_steps(
+    heads: Sequence[HeadInputs], config: PrunedLossConfig, keep_arcs: bool = False
+) -> list[StepLosses]:
+    """Return `pruned_loss_step` of each of `heads`, which may differ in any size."""
+    return [pruned_loss_step(**vars(head), config=config, keep_arcs=keep_arcs) for head in heads]
 
 
 def pruned_loss_step(
@@ -81,7 +105,7 @@ def pruned_loss_step(
 
     from mctrain.losses.k2_backend import k2_loss_step
 
-    losses = k2_loss_step(
+    simple, pruned, ranges = k2_loss_step(
         *inputs,
         targets,
         *lengths,
@@ -94,7 +118,7 @@ def pruned_loss_step(
         variant=config.variant,
         delay_penalty=config.delay_penalty,
     )
-    return StepLosses(*losses)
+    return StepLosses(simple.sum(), pruned.sum(), simple.detach(), pruned.detach(), ranges)
 
 
 def _native_step(
@@ -119,7 +143,7 @@ def _native_step(
     arcs = simple.losses.new_zeros(2, *ranges.shape) if keep_arcs else None
     pruned = solve_joiner(band, loss.recursion, dtype, inputs, layer, weights, arcs)
     sums = differentiable_sums([simple, pruned], inputs, parameters)
-    return StepLosses(sums[0], sums[1], ranges, arcs)
+    return StepLosses(sums[0], sums[1], simple.losses, pruned.losses, ranges, arcs)
 
 
 def _simple_loss(config: PrunedLossConfig) -> SimpleLoss:

@@ -94,8 +94,9 @@ def main(output):
     for name, (shapes, options) in STEPS.items():
         case = Case(shapes)
         settings = {**case.layers, **STEP_DEFAULTS, **options}
-        losses = backend["k2_loss_step"](*case.outputs, *case.transcripts, **settings)
-        values[f"step.{name}"] = case.step_values(*losses)
+        step = backend["k2_loss_step"]
+        simple, pruned, ranges = step(*case.outputs, *case.transcripts, **settings)
+        values[f"step.{name}"] = case.step_values(simple.sum(), pruned.sum(), ranges)
     # One flat array a case keeps the file small.
     flat = {key: [x.detach().double().flatten() for x in each] for key, each in values.items()}
     np.savez_compressed(output, **{key: torch.cat(each).numpy() for key, each in flat.items()})

@@ -134,10 +134,10 @@ def test_k2_backend_hands_every_setting_to_k2(monkeypatch):
     ranges, cells = torch.zeros(1, 10, 6), torch.zeros(1, 10, 6, 4, dtype=torch.float64)
     k2 = SimpleNamespace(
         __spec__=ModuleSpec("k2", None),
-        rnnt_loss_smoothed=recorder("simple", (1.0, (None, None))),
+        rnnt_loss_smoothed=recorder("simple", (torch.ones(1), (None, None))),
         get_rnnt_prune_ranges=recorder("ranges", ranges),
         do_rnnt_pruning=recorder("pruning", (cells, cells)),
-        rnnt_loss_pruned=recorder("pruned", 2.0),
+        rnnt_loss_pruned=recorder("pruned", torch.full((1,), 2.0)),
     )
     monkeypatch.setitem(sys.modules, "k2", k2)
     monkeypatch.setattr("mctrain.losses.k2_backend.k2", k2)
