@@ -46,14 +46,14 @@ def _examples(model: Recognizer, corpus: Corpus, evaluation: Evaluation) -> dict
     pairs = [
         paired_words(evaluation.scored(u.reference), evaluation.scored(u.hypothesis)) for u in wrong
     ]
-    confusions = Counter((said, found) for own in pairs for said, found in own if said != found)
+    confusions = Counter(pair for utterance in pairs for pair in utterance if pair[0] != pair[1])
     aligner, worst = Aligner.of(model, evaluation.head), []
-    for decoded, own in zip(wrong[:_WORST], pairs, strict=False):
+    for decoded, word_pairs in zip(wrong[:_WORST], pairs, strict=False):
         example = {
             "id": decoded.id,
             "errors": decoded.score.errors,
             "words": decoded.score.words,
-            "pairs": own,
+            "pairs": word_pairs,
         }
         [utterance] = corpus.utterances(np.array([decoded.row]))
         if not decoded.fault and 0 < utterance.cut.duration <= _MAX_SECONDS:
@@ -80,11 +80,11 @@ def _picture(aligner: Aligner, utterance: Utterance) -> dict[str, Any]:
         item = aligner.prepare(utterance.text, seconds, utterance.load)
     except UserError:
         return {}
-    [found] = aligner.align([item])
-    if not isinstance(found, Alignment):
+    [alignment] = aligner.align([item])
+    if not isinstance(alignment, Alignment):
         return {}
-    spans = [(word.start / seconds, word.end / seconds) for word in found.words]
+    spans = [(word.start / seconds, word.end / seconds) for word in alignment.words]
     picture = spans_picture(frontend.spectrogram(item.inputs), spans)
     Image.fromarray(picture).save(file := io.BytesIO(), "PNG")
-    labels = [[word.word, *span] for word, span in zip(found.words, spans, strict=True)]
+    labels = [[word.word, *span] for word, span in zip(alignment.words, spans, strict=True)]
     return {"picture": base64.b64encode(file.getvalue()).decode(), "spans": labels}

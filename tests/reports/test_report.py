@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -34,7 +35,9 @@ def test_a_page_holds_the_results_and_users_text_stays_text(sweep, run):
         assert "&lt;img src=x" in page
         assert "&lt;B&gt;&amp;AMP;" in page
         assert HOSTILE not in page
-    assert (one.count("<svg"), one.count("<audio"), both.count("<audio")) == (4, 3, 6)
+    assert (one.count("<audio"), both.count("<audio")) == (3, 6)
+    assert (one.count(">loss per frame<"), one.count(">validation WER, %<")) == (2, 2)
+    assert ">learning rate<" in one
     assert '<th class="text">seed</th>' in both
     assert "optim.lr" not in both
     assert "no config.yaml" in run("report", sweep, status=2).err
@@ -69,3 +72,47 @@ def test_in_a_browser_it_fits_plays_and_fetches_nothing(sweep):
             assert page.evaluate("[...document.images].every(image => image.naturalWidth > 50)")
             assert HOSTILE in page.inner_text("body")
         assert len(fetched) == 4
+
+
+def stored_run(folder, wers, config="seed: 1"):
+    """A run folder as the report reads it, with one substitution."""
+    folder.mkdir()
+    (folder / "config.yaml").write_text(config)
+    train = {"mix/share/a": 1, "train/learning_rate": 1e-3, "train/audio_seconds_per_second": 90}
+    lines = [{"step": 100 * n, "valid/wer/a": wer, **train} for n, wer in enumerate(wers, 1)]
+    (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)) + '\n{"step": 9')
+    worst = {"id": "secret", "errors": 1, "words": 1, "pairs": [["SIX", "EIGHT"]], "audio": "AA"}
+    examples = {"a": {"confusions": [["SIX", "EIGHT", 1]], "worst": [worst]}}
+    (folder / "examples.json").write_text(json.dumps(examples))
+    return folder
+
+
+def text_of(run, *arguments):
+    page = arguments[0].parent / "page.html"
+    run("report", *arguments, "--out", page)
+    return re.sub("<[^>]*>", "", page.read_text())
+
+
+def test_a_substitutions_words_stand_apart_and_rate_and_throughput_show(run, tmp_path):
+    text = text_of(run, stored_run(tmp_path / "one", [100, 8]))
+    assert all(part in text for part in ("SIX → EIGHT", "learning rate", "audio per second"))
+
+
+def test_a_sweeps_axis_fits_the_differences_between_its_runs(run, tmp_path):
+    runs = [stored_run(tmp_path / str(wer), [100, 30, wer + 0.1, wer]) for wer in (7.2, 7.8)]
+    labels = re.search(r"\bsteps\s+([\d.\s]+)validation WER", text_of(run, *runs))[1]
+    ticks = list(map(float, labels.split()))
+    assert 7 <= min(ticks) < max(ticks) <= 8
+
+
+def test_test_audio_and_text_can_be_left_out(run, tmp_path):
+    private = stored_run(tmp_path / "private", [8], config="report: {examples: false}")
+    for arguments in ([private], [stored_run(tmp_path / "one", [8]), "--no-examples"]):
+        text_of(run, *arguments)
+        assert not re.search("secret|SIX|<audio", (tmp_path / "page.html").read_text())
+
+
+def test_a_job_that_never_started_is_named(run, tmp_path):
+    stored_run(tmp_path / "0", [8])
+    (tmp_path / "1").mkdir()
+    assert f"Left out {tmp_path / '1'}" in run("report", tmp_path, "--out", tmp_path / "a.html").err
