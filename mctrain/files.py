@@ -54,9 +54,14 @@ def escaped(text: str, special: re.Pattern[str]) -> str:
     return special.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
 
 
+def printable(text: str) -> str:
+    """With the bytes of a file name that are not UTF-8 as escapes, which JSON reads back."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def file_name(text: str) -> str:
     """A file name that follows from `text` alone, stays in its folder, and is no other text's."""
-    name = escaped(text, _UNSAFE).encode()
+    name = escaped(printable(text), _UNSAFE).encode()
     if len(name) <= _MAX_NAME_BYTES:
         return name.decode() or "%"
     return (

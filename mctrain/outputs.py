@@ -56,6 +56,13 @@ class OutputGuard:
         self._records: dict[str, _Record] = {}
         self._written: dict[tuple[int, ...], Path] = {}
 
+    @classmethod
+    def of_file(cls, command: str, path: Path, inputs: Iterable[Path], overwrite: bool) -> Self:
+        """The guard of a command that writes the one file `path`, which is checked at once."""
+        guard = cls(command, path.parent, inputs, overwrite)
+        guard.check([path])
+        return guard
+
     def __enter__(self) -> Self:
         _active.append(self)
         return self

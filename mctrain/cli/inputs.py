@@ -1,17 +1,27 @@
-"""The files that a command reads, which its guard on outputs never lets it replace."""
+"""The files that a command reads: none is ever replaced, and none is given twice unnoticed."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mctrain.data.audio import _files
-from mctrain.data.corpus import Corpus
-from mctrain.data.readers import reader_for
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.run_files import FINAL_MODEL
+from mctrain.terminal import say
+
+if TYPE_CHECKING:  # `average` and `export` need not wait for lhotse
+    from mctrain.data.corpus import Corpus
 
 
-def input_files(*inputs: Path | Corpus | SearchConfig | None) -> Iterator[Path]:
+def note_repeats(paths: Iterable[Path], outcome: str) -> None:
+    """Name each path that is given more than once, in any spelling, with what then happens."""
+    for path, count in Counter(map(Path.resolve, paths)).items():
+        if count > 1:
+            say(f"{path} is given {count} times, and {outcome}")
+
+
+def input_files(*inputs: "Path | Corpus | SearchConfig | None") -> Iterator[Path]:
     """Each of `inputs` is a file, a run folder that stands for its model, a corpus or a search."""
     for item in inputs:
         if isinstance(item, Path):
@@ -22,8 +32,11 @@ def input_files(*inputs: Path | Corpus | SearchConfig | None) -> Iterator[Path]:
             yield from _corpus_files(item)
 
 
-def _corpus_files(corpus: Corpus) -> Iterator[Path]:
+def _corpus_files(corpus: "Corpus") -> Iterator[Path]:
     """Its listings, its audio and its stored features."""
+    from mctrain.data.audio import _files
+    from mctrain.data.readers import reader_for
+
     for index in corpus.indexes:
         yield from reader_for(index.source).files(index.source)
     for utterance in corpus.each(corpus.rows):

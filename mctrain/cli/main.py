@@ -4,10 +4,12 @@ import atexit
 import gc
 import logging
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from mctrain.cli import model_commands as models
 from mctrain.cli import run_commands as runs
@@ -21,16 +23,34 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("import")(runs.import_source)
-app.command()(runs.check)
-app.command()(runs.plan)
-app.command()(runs.train)
-app.command()(runs.report)
-app.command("eval")(evaluate)
-app.command()(models.transcribe)
-app.command()(models.align)
-app.command()(models.average)
-app.command()(models.export)
+
+
+class _StrictCommand(TyperCommand):
+    """Refuses an option that takes one value and is given twice. Click would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            is_plain_flag = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not (option.multiple or is_plain_flag):
+                raise UserError(f"{option.opts[0]} is given {count} times, but takes one value.")
+        return super().parse_args(ctx, args)
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "import": runs.import_source,
+    "check": runs.check,
+    "plan": runs.plan,
+    "train": runs.train,
+    "report": runs.report,
+    "eval": evaluate,
+    "transcribe": models.transcribe,
+    "align": models.align,
+    "average": models.average,
+    "export": models.export,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=_StrictCommand)(_command)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -10,6 +10,7 @@ from mctrain.cli.options import (
     AllowCommands,
     HeadName,
     ModelPath,
+    Overwrite,
     Part,
     SourceText,
     load_model,
@@ -17,6 +18,7 @@ from mctrain.cli.options import (
 from mctrain.cli.search_options import search_options
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError, require
+from mctrain.outputs import OutputGuard
 
 TextFormat = StrEnum("TextFormat", ["text", "json", "srt", "vtt"])
 AlignmentFormat = StrEnum("AlignmentFormat", ["jsonl", "ctm", "textgrid", "lhotse"])
@@ -74,38 +76,48 @@ def align(
 
 
 def average(
-    checkpoints: Annotated[list[Path], Argument(help="Checkpoints of one model.")],
+    checkpoints: Annotated[list[Path], Argument(help="Checkpoints of one run.")],
     out: Annotated[Path, Option(help="The checkpoint to write.")],
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the mean of several checkpoints."""
+    from mctrain.cli.inputs import input_files, note_repeats
     from mctrain.models.averaging import average
     from mctrain.models.checkpoint import write_checkpoint
     from mctrain.run_files import FINAL_MODEL
     from mctrain.terminal import say
 
-    given = {own.resolve() for path in checkpoints for own in (path, path / FINAL_MODEL)}
-    if out.resolve() in given:
-        raise UserError(f"--out {out} is one of the checkpoints. Choose another.")
-    write_checkpoint(average(checkpoints), out)
+    files = [path / FINAL_MODEL if path.is_dir() else path for path in checkpoints]
+    note_repeats(files, "has that many times the weight")
+    with OutputGuard.of_file("average", out, input_files(*checkpoints), overwrite):
+        write_checkpoint(average(checkpoints), out)
     say(f"Wrote the mean of {len(checkpoints)} checkpoint(s) to {out}")
 
 
-@search_options("chunk_ms", "left_context_ms")
+@search_options("output", "chunk_ms", "left_context_ms")
 def export(
     search: SearchConfig,
     model: ModelPath,
     out: Annotated[Path, Option(help="The folder to write to.")],
     head: HeadName = None,
     int8: Annotated[bool, Option("--int8", help="Write quantised files too.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a head as ONNX files for sherpa-onnx. With --chunk-ms they stream."""
+    from mctrain.cli.inputs import input_files
     from mctrain.export.sherpa import export
     from mctrain.inference.model import Model
+    from mctrain.models.transducer import Transducer
     from mctrain.terminal import say
 
     network = Model.load(model).network
-    chunking = search.chunking(network.encoder)
-    for name, error in export(network, network.head(head), out, chunking, int8).items():
+    chosen, chunking = network.head(head), search.chunking(network.encoder)
+    output = chosen.output(search.output)
+    guard = OutputGuard("export", out, input_files(model), overwrite)
+    for name, error in export(network, chosen, output, guard, chunking, int8).items():
         say(f"{out / name} agrees with PyTorch to within {error:.1e}")
-    kind = "online" if chunking else "offline"
-    say(f"These and tokens.txt are for sherpa-onnx's {kind} transducer")
+    ctc = "zipformer2_ctc" if chunking else "zipformer_ctc"
+    say(
+        f"Load them and tokens.txt with sherpa_onnx.{'Online' if chunking else 'Offline'}"
+        f"Recognizer.from_{'transducer' if isinstance(output, Transducer) else ctc}"
+    )

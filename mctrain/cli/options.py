@@ -1,9 +1,12 @@
 """Arguments that several commands share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+from mctrain.errors import UserError
 
 if TYPE_CHECKING:
     from mctrain.inference.model import Model
@@ -25,6 +28,13 @@ AllowCommands = Annotated[
 
 ModelPath = Annotated[Path, Argument(help="A checkpoint, or a run folder.")]
 HeadName = Annotated[str | None, Option(help="The head to use, if there are several.")]
+
+
+def check_needs(needed: str, is_given: object, dependents: Mapping[str, object]) -> None:
+    """Refuse each of `dependents` that is set, unless the option `needed` is given too."""
+    for name, is_set in dependents.items():
+        if is_set and not is_given:
+            raise UserError(f"{name} does nothing without {needed}. Add that, or leave it out.")
 
 
 def load_model(path: Path) -> "Model":

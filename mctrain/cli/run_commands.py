@@ -9,7 +9,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from mctrain.cli.options import AllowCommands, AsJson, ConfigDir, Overrides, Part, SourceText
+from mctrain.cli.options import (
+    AllowCommands,
+    AsJson,
+    ConfigDir,
+    Overrides,
+    Overwrite,
+    Part,
+    SourceText,
+    check_needs,
+)
+from mctrain.outputs import OutputGuard
+from mctrain.run_files import REPORT
 
 
 def import_source(
@@ -77,6 +88,7 @@ def plan(
     epoch: Annotated[int, Option(min=0, max=10**9, help="The first is 0.")] = 0,
     ranks: Annotated[int, Option(min=1, max=10**4, help="How many devices share it.")] = 1,
     batches: Annotated[Path | None, Option(help="Write each batch's cuts to this file.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
     config_dir: ConfigDir = None,
 ) -> None:
@@ -84,16 +96,26 @@ def plan(
     from mctrain.cli.plan import show_plan
     from mctrain.config.compose import compose_config
 
-    show_plan(compose_config(overrides or [], config_dir), epoch, ranks, batches, as_json)
+    check_needs("--batches", batches, {"--overwrite": overwrite})
+    config = compose_config(overrides or [], config_dir)
+    show_plan(config, config_dir, epoch, ranks, batches, overwrite, as_json)
 
 
 def report(
     runs: Annotated[list[Path], Argument(help="Run folders, or folders of sweeps.")],
-    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    out: Annotated[Path, Option(help="The page to write.")] = Path(REPORT),
+    examples: Annotated[bool, Option(help="Show the test sets' errors, with their audio.")] = True,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write one page that compares runs."""
+    from mctrain.cli.inputs import note_repeats
     from mctrain.reports.page import write_report
+    from mctrain.reports.run_data import run_folders
     from mctrain.terminal import say
 
-    write_report(runs, out)
+    folders = run_folders(runs)
+    note_repeats(folders, "is shown once")
+    inputs = (path for run in folders for path in run.rglob("*") if path.suffix != ".html")
+    with OutputGuard.of_file("report", out, inputs, overwrite):
+        write_report(folders, out, examples)
     say(f"Wrote {out}")

@@ -13,38 +13,44 @@ import torch
 from mctrain.errors import UserError, optional_module
 from mctrain.export import parts
 from mctrain.export.parts import Part
+from mctrain.export.tokens import hotword_vocabulary, token_table
 from mctrain.features.frontend import Frontend
 from mctrain.files import atomic_path, write_lines
 from mctrain.models.conformer import Conformer
+from mctrain.models.ctc_output import CtcOutput
 from mctrain.models.encoder import Chunking
-from mctrain.models.head import Head
+from mctrain.models.head import Head, Output
 from mctrain.models.recognizer import Recognizer
 from mctrain.models.transducer import Transducer
+from mctrain.outputs import OutputGuard
+from mctrain.terminal import say
 
+TOKENS, VOCABULARY = "tokens.txt", "bpe.vocab"
 _TOLERANCES = {".onnx": 1e-3, ".int8.onnx": 0.2}  # of the error's size, relative to the output's
 
 
 def export(
-    model: Recognizer, head: Head, folder: Path, chunking: Chunking | None, int8: bool
+    model: Recognizer,
+    head: Head,
+    output: Output,
+    guard: OutputGuard,
+    chunking: Chunking | None,
+    int8: bool,
 ) -> dict[str, float]:
-    """Returns each network file's largest relative error. With `chunking` the encoder streams."""
-    encoder, output = model.encoder, head.output()
-    if not isinstance(encoder, Conformer) or model.frontend != Frontend():
-        raise UserError(
-            "only a Conformer on 80 fbank bins at 16 kHz, which sherpa-onnx computes, can be "
-            f"exported. This model's encoder is {model.spec.encoder.kind}."
-        )
-    if not isinstance(output, Transducer):
-        raise UserError(f"head {head.name} has no transducer output, which is what is exported.")
-    errors = {}
-    with TemporaryDirectory() as scratch, torch.no_grad(), torch.random.fork_rng([]):
+    """Write `output` of `head` to the guard's folder. Returns each network's largest error.
+
+    With `chunking` the encoder streams. With `int8` each network has a quantised copy too.
+    """
+    folder, is_ctc, errors = guard.folder, isinstance(output, CtcOutput), {}
+    tables = {TOKENS: token_table(head.tokenizer, is_ctc)}
+    if not is_ctc:
+        tables[VOCABULARY] = hotword_vocabulary(head.tokenizer)
+    with guard, TemporaryDirectory() as scratch, torch.no_grad(), torch.random.fork_rng([]):
         torch.manual_seed(0)
-        first = (
-            parts.streaming_encoder(model, encoder, output, chunking)
-            if chunking
-            else parts.offline_encoder(model, output)
-        )
-        networks = first, parts.decoder(output), parts.joiner(output)
+        networks = _networks(model, output, chunking)
+        files = [folder / f"{part.name}{suffix}" for part in networks for suffix in _TOLERANCES]
+        _check_tokens(folder, files, tables[TOKENS])
+        guard.check([*files, *(folder / name for name in tables)])
         for part in networks:
             for path in _write(part, Path(scratch), int8):
                 errors[path.name] = error = _largest_error(part, path)
@@ -52,15 +58,56 @@ def export(
                     raise UserError(
                         f"{path.name} differs from PyTorch by {error:.2g}, so nothing was written."
                     )
-        for part in networks:  # left by another head's export, they would not match the tokens
-            (folder / f"{part.name}.int8.onnx").unlink(missing_ok=True)
-        for name in errors:
-            with atomic_path(folder / name) as target:
-                shutil.copyfile(Path(scratch, name), target)
-    symbols = list(head.tokenizer.pieces)
-    symbols[head.tokenizer.unknown] = "<unk>"
-    write_lines(folder / "tokens.txt", (f"{symbol} {n}" for n, symbol in enumerate(symbols)))
+        for path in files:
+            if path.name in errors:
+                with atomic_path(path) as target:
+                    shutil.copyfile(Path(scratch, path.name), target)
+            elif path.exists():
+                path.unlink()
+                say(f"Deleted {path}, which was of the earlier export")
+        for name, lines in tables.items():
+            write_lines(folder / name, lines)
     return errors
+
+
+def _networks(model: Recognizer, output: Output, chunking: Chunking | None) -> list[Part]:
+    if not isinstance(encoder := model.encoder, Conformer):
+        kind = model.spec.encoder.kind
+        raise UserError(f"only a Conformer can be exported. This model's encoder is {kind}.")
+    if model.frontend != Frontend():
+        raise UserError(
+            "only a model on sherpa-onnx's default features, 80 fbank bins at 16 kHz, can be "
+            f"exported. This one has {model.frontend}."
+        )
+    if isinstance(output, Transducer):
+        projection = output.encoder_projection
+        first = (
+            parts.streaming_encoder(model, encoder, projection, chunking)
+            if chunking
+            else parts.offline_encoder(model, "encoder", projection, "conformer")
+        )
+        return [first, parts.decoder(output), parts.joiner(output)]
+    if not output.is_plain:
+        raise UserError(
+            "sherpa-onnx reads a CTC output by the standard topology, so it would misread LF-MMI "
+            "or any other topology. Export a transducer or a standard CTC output."
+        )
+    if chunking:
+        return [parts.streaming_ctc(model, encoder, output, chunking)]
+    return [parts.offline_encoder(model, parts.CTC_FILE, output, "zipformer2_ctc")]
+
+
+def _check_tokens(folder: Path, files: list[Path], tokens: list[str]) -> None:
+    """A head's transducer and its CTC output may share a folder, as they share their tokens."""
+    names = (*parts.TRANSDUCER_FILES, parts.CTC_FILE)
+    others = [path for name in names if (path := folder / f"{name}.onnx") not in files]
+    table = folder / TOKENS
+    if not table.is_file() or table.read_bytes().splitlines() == list(map(str.encode, tokens)):
+        return
+    if other := next(filter(Path.exists, others), None):
+        raise UserError(
+            f"{other} needs the {TOKENS} beside it, which differs. Choose another folder."
+        )
 
 
 def _write(part: Part, folder: Path, int8: bool) -> Iterator[Path]:
