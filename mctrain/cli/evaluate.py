@@ -1,62 +1,128 @@
 """What `mctrain eval` scores, given its options."""
 
-from dataclasses import asdict, replace
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from typing import Any
 
-from mctrain.cli.sources import named_sources
+from mctrain.cli.options import load_model
+from mctrain.cli.sources import sources_by_name
 from mctrain.data.corpus import Corpus
-from mctrain.data.source import DataConfig, EvaluationSet
+from mctrain.data.source import EvaluationSet, Source
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
-from mctrain.evaluation.evaluate import Evaluation, evaluate
-from mctrain.evaluation.statistics import compare
+from mctrain.evaluation.comparison import comparison
+from mctrain.evaluation.evaluate import Evaluation, decode_share, evaluate
+from mctrain.evaluation.hypotheses_file import read_hypotheses
+from mctrain.evaluation.results import file_identity
 from mctrain.inference.model import Model
+from mctrain.text.rules import TextRules
+
+_AS_WRITTEN = TextRules(case="keep", punctuation="keep")
 
 
-def chosen_corpora(
-    model: Model, data: str | None, part: str | None, head: str | None, allow_commands: bool
-) -> list[tuple[Corpus, str]]:
-    """The data given, else the run's own sets, each with its head or else the one given."""
+def chosen_sets(
+    model: Model,
+    data: list[str],
+    parts: list[str],
+    head: str | None,
+    unscored_words: list[str] | None,
+) -> dict[str, EvaluationSet]:
+    """The sets of `data` and `parts`, else the run's own, with the head and words if given."""
     sets = model.evaluation_sets
     if data:
-        name, sources = named_sources(data, part)
-        sets = {name: EvaluationSet(sources, model.network.head(head).name)}
-    elif part:
+        name = model.network.head(head).name
+        given = sources_by_name(data, parts).items()
+        sets = {label: _given_set(sources, name, model) for label, sources in given}
+    elif parts:
         raise UserError("--part needs --data.")
     elif not sets:
         raise UserError("this model's run had no test or validation set. Give one with --data.")
-    config = DataConfig(allow_commands=allow_commands)
-    heads = [model.network.head(head or where.head).name for where in sets.values()]
-    corpora = [Corpus.for_evaluation(name, where, config) for name, where in sets.items()]
-    return list(zip(corpora, heads, strict=True))
+    if unscored_words is not None:
+        words = ",".join(unscored_words).replace(",", " ").split()
+        sets = {name: replace(where, unscored_words=words) for name, where in sets.items()}
+    return {n: replace(s, head=model.network.head(head or s.head).name) for n, s in sets.items()}
+
+
+def _given_set(sources: list[Source], head: str, model: Model) -> EvaluationSet:
+    """Data that the run knew is scored as the run scored it."""
+    for known in model.evaluation_sets.values():
+        if known.sources == sources:
+            role = "train" if known.hold_out else known.role
+            return EvaluationSet(sources, head, None, role, known.unscored_words)
+    return EvaluationSet(sources, head, role="given")
 
 
 class Scorer:
+    """Evaluates a model's heads with one search."""
+
     def __init__(self, model: Model, config: SearchConfig) -> None:
         self.model = model
-        self._search = cache(lambda head: Search(model.network.head(head), config))
+        self.search = cache(lambda head: Search(model.network.head(head), config))
 
-    def score(
-        self, corpus: Corpus, head: str, matrix: bool = False, rival: "Scorer | None" = None
-    ) -> Evaluation:
-        own = evaluate(self.model.network, corpus, self._search(head))
-        extras = dict(own.extras)
+    def score(self, corpus: Corpus, head: str, matrix: bool, rival: "Rival | None") -> Evaluation:
+        """`head` on `corpus`. The details gain all heads' scores, and a comparison, if asked."""
+        evaluation = evaluate(self.model.network, corpus, self.search(head))
+        details = dict(evaluation.details)
         if matrix:
-            scores = {h: own if h == head else self.score(corpus, h) for h in self.model.heads}
-            extras["heads"] = {
-                name: evaluation.score.report() for name, evaluation in scores.items()
+            scored = {
+                name: evaluation if name == head else self.score(corpus, name, False, None)
+                for name in self.model.heads
             }
-        if rival:
-            heads = rival.model.heads
-            other = rival.score(corpus, heads[0] if len(heads) == 1 else head)
-            if [u.reference for u in own.utterances] != [u.reference for u in other.utterances]:
+            details["heads"] = {name: other.score.report() for name, other in scored.items()}
+        if against := rival and rival.compare(corpus, evaluation):
+            details["against"] = against
+        return replace(evaluation, details=details)
+
+
+class RivalModel:
+    """Another model, with the head that is given, or of the same name as ours, or its only one."""
+
+    def __init__(
+        self, path: Path, head: str | None, sets: Mapping[str, EvaluationSet], config: SearchConfig
+    ) -> None:
+        scorer = Scorer(load_model(path), config)
+        known = scorer.model.heads
+        self._network, self._identity, self._searches = (
+            scorer.model.network,
+            file_identity(path),
+            {},
+        )
+        for name, where in sets.items():
+            if (chosen := head or (known[0] if len(known) == 1 else where.head)) not in known:
                 raise UserError(
-                    f"the two models' text rules give {corpus.name} different references, so they "
-                    "cannot be compared."
+                    f"{path} has no head {chosen}. Give --against-head, one of: {', '.join(known)}."
                 )
-            extras["against"] = {
-                "wer": other.score.wer,
-                **asdict(compare(own.counts, other.counts)),
-            }
-        return replace(own, extras=extras)
+            self._searches[name] = scorer.search(chosen)
+
+    def compare(self, corpus: Corpus, ours: Evaluation) -> dict[str, Any]:
+        search = self._searches[corpus.name]
+        decoded = decode_share(self._network, corpus, search).utterances
+        theirs = {(u.id, u.row): u.hypothesis for u in decoded}
+        figures = comparison(corpus, ours, theirs, search.head.rules)
+        return figures | self._identity | {"head": search.head.name}
+
+
+class RivalFile:
+    """A file of another system's hypotheses."""
+
+    def __init__(self, path: Path, head: str | None, corpora: Sequence[Corpus]) -> None:
+        if head:
+            raise UserError(f"--against-head is for a model, but {path} is a file of hypotheses.")
+        self._hypotheses, self._identity = read_hypotheses(path, corpora), file_identity(path)
+
+    def compare(self, corpus: Corpus, ours: Evaluation) -> dict[str, Any]:
+        if not (theirs := self._hypotheses.get(corpus.name)):
+            return {}
+        return comparison(corpus, ours, theirs, _AS_WRITTEN) | self._identity
+
+
+Rival = RivalModel | RivalFile
+
+
+def holds_hypotheses(path: Path) -> bool:
+    """Whether `path` is a file, and not a checkpoint."""
+    return path.is_file() and path.suffix != ".ckpt" and not zipfile.is_zipfile(path)

@@ -1,15 +1,17 @@
 """Results as tables on standard output."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from mctrain.evaluation.notes import score_notes
 from mctrain.mixing.summary import MergeSummary, PlanSummary
 
 if TYPE_CHECKING:  # a command should not wait for the imports of the others
@@ -17,35 +19,29 @@ if TYPE_CHECKING:  # a command should not wait for the imports of the others
     from mctrain.inference.alignment.corpus import Summary
     from mctrain.prepare.check import Findings
 
+_FILE_WIDTH = 1000  # in a log, no cell is folded
 
-def print_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
+
+def print_scores(evaluations: Mapping[str, "Evaluation"], model: Path | None = None) -> None:
+    """A row for each of `evaluations`, and under them what each is. `model` is what was scored."""
     if not evaluations:
         return
-    header = ["corpus", "head", "WER", "95%", "CER", "sub", "del", "ins", "words", "RTF"]
-    _print_table(header, ([name, *_score_cells(own)] for name, own in evaluations.items()))
-    extras = {name: evaluation.extras for name, evaluation in evaluations.items()}
-    if matrix := {name: own["heads"] for name, own in extras.items() if "heads" in own}:
+    reports = {name: evaluation.report() for name, evaluation in evaluations.items()}
+    header = ["corpus", "set", "head", "WER", "95%", "CER", "sub", "del", "ins", "words", "RTF"]
+    _print_table(header, ([name, *_score_cells(report)] for name, report in reports.items()))
+    if matrix := {name: report["heads"] for name, report in reports.items() if "heads" in report}:
         rows = ([c, *(f"{s['wer']:.2f}%" for s in row.values())] for c, row in matrix.items())
         _print_table(["WER with head", *next(iter(matrix.values()))], rows)
-    for name, own in extras.items():
-        if delay := own.get("delay_ms"):
-            print(
-                f"{name}: words come {delay['median']:.0f} ms after they end (median; 90% within "
-                f"{delay['p90']:.0f} ms)"
-            )
-        if other := own.get("against"):
-            low, high = other["interval"]
-            print(
-                f"{name}: {other['difference']:+.2f} points against the other's "
-                f"{other['wer']:.2f}% (95%: {low:+.2f} to {high:+.2f}), p = {other['p_value']:.4f}"
-            )
+    if model:
+        print(f"Model: {model}")
+    print("\n".join(score_notes(reports)))
 
 
-def _score_cells(evaluation: "Evaluation") -> list[object]:
-    score, (low, high) = evaluation.score, evaluation.interval
-    rates = f"{score.wer:.2f}%", f"{low:.1f}-{high:.1f}", f"{score.cer:.2f}%"
-    counts = score.substitutions, score.deletions, score.insertions, score.words
-    return [evaluation.head, *rates, *counts, f"{evaluation.real_time_factor:.4f}"]
+def _score_cells(report: Mapping[str, Any]) -> list[object]:
+    interval = "{:.1f}-{:.1f}".format(*report["wer_interval"]) if report["wer_interval"] else "-"
+    rates = f"{report['wer']:.2f}%", interval, f"{report['cer']:.2f}%"
+    counts = (report[key] for key in ("substitutions", "deletions", "insertions", "words"))
+    return [report["role"], report["head"], *rates, *counts, f"{report['real_time_factor']:.4f}"]
 
 
 def print_findings(findings: "Findings") -> None:
@@ -69,10 +65,16 @@ def print_alignment_summary(summary: "Summary", folder: Path) -> None:
         print(f"Not aligned, from {UNALIGNED}:")
         for line in summary.unaligned[:5]:
             print(f"  {line['id']}  {line['reason']}")
+    if summary.unspelled_words:
+        print(
+            f"The head cannot spell {summary.unspelled_words:,} of the words, such as those with "
+            "digits. They are timed by the speech between the others, and have no confidence"
+        )
     if summary.worst:
         print(f"The worst fits, of all in {RANKING}:")
         for fit in summary.worst:
-            print(f"  {fit['score']:7.2f}  {fit['id']}  {shorten(str(fit['text']), 60)}")
+            score = "none" if fit["score"] is None else f"{fit['score']:.2f}"
+            print(f"  {score:>7}  {fit['id']}  {shorten(str(fit['text']), 60)}")
     if summary.kept is not None:
         print(f"{KEPT} has the best {summary.kept:,}")
     elif (folder / KEPT).exists():
@@ -133,4 +135,5 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(title, justify="right" if number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    width = None if sys.stdout.isatty() else _FILE_WIDTH
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)

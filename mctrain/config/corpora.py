@@ -1,10 +1,11 @@
 """The settings of a corpus, and the sets that a run validates and is scored on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from mctrain.data.source import EvaluationSet, Sources, source_list
-from mctrain.errors import require
+from mctrain.errors import UserError, require
 from mctrain.mixing.config import Weight
 
 
@@ -16,6 +17,7 @@ class CorpusConfig:
     hold_out: float | None = None  # the share of `train` to validate on, if there is no `valid`
     weight: Weight = None
     head: str | None = None  # default: the corpus's name
+    unscored_words: list[str] | None = None  # fillers, left out of scores. Default: its layout's
     download: str | None = None  # where to get it; shown if it is missing
 
     def __post_init__(self) -> None:
@@ -28,19 +30,38 @@ def validation_sets(corpora: Mapping[str, CorpusConfig]) -> dict[str, Evaluation
     """Each corpus's validation set, else what it holds out of training, by the corpus's name."""
     sets = {}
     for name, corpus in corpora.items():
-        head = corpus.head or name
         if corpus.valid:
-            sets[name] = EvaluationSet(source_list(corpus.valid), head)
+            sets[name] = _evaluation_set(name, corpus, corpus.valid, "valid")
         elif corpus.hold_out and corpus.train:
-            sets[name] = EvaluationSet(source_list(corpus.train), head, corpus.hold_out)
+            sets[name] = _evaluation_set(name, corpus, corpus.train, "held out")
     return sets
 
 
 def final_sets(corpora: Mapping[str, CorpusConfig]) -> dict[str, EvaluationSet]:
-    """What the final model is scored on: each corpus's test set, else its validation set."""
-    sets = validation_sets(corpora) | {
-        name: EvaluationSet(source_list(corpus.test), corpus.head or name)
-        for name, corpus in corpora.items()
-        if corpus.test
-    }
-    return {name: sets[name] for name in corpora if name in sets}
+    """What the final model is scored on: each corpus's test sets, else its validation set.
+
+    The test set `clean` of the corpus `libri` is called `libri.clean`.
+    """
+    sets: dict[str, EvaluationSet] = {}
+    for name, corpus in corpora.items():
+        scored = dict(_test_sets(name, corpus)) or validation_sets({name: corpus})
+        for taken in scored.keys() & sets.keys():
+            raise UserError(f"two sets would be scored as {taken}. Rename a corpus or a test set.")
+        sets |= scored
+    return sets
+
+
+def _test_sets(name: str, corpus: CorpusConfig) -> Iterator[tuple[str, EvaluationSet]]:
+    named = corpus.test if isinstance(corpus.test, dict) else {None: corpus.test}
+    for key, sources in named.items():
+        if sources:
+            label = name if key is None else f"{name}.{key}"
+            yield label, _evaluation_set(name, corpus, sources, "test")
+
+
+def _evaluation_set(
+    name: str, corpus: CorpusConfig, sources: Sources, role: Literal["test", "valid", "held out"]
+) -> EvaluationSet:
+    share = corpus.hold_out if role == "held out" else None
+    head = corpus.head or name
+    return EvaluationSet(source_list(sources), head, share, role, corpus.unscored_words)

@@ -14,6 +14,7 @@ import numpy as np
 from mctrain.data.audio import Utterance, find_root
 from mctrain.data.index import COPY_BITS, Index, TokenCounts
 from mctrain.data.readers import Reader
+from mctrain.data.readers.entry import Dropped
 from mctrain.data.source import DataConfig, EvaluationSet, Source
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
@@ -31,6 +32,7 @@ class Corpus:
     indexes: tuple[Index, ...]
     roots: tuple[Path, ...]  # where each source's relative paths start
     rows: np.ndarray
+    where: EvaluationSet | None = None  # if it was opened to be scored
 
     @classmethod
     def open(
@@ -47,7 +49,7 @@ class Corpus:
 
     @classmethod
     def for_evaluation(cls, name: str, where: EvaluationSet, config: DataConfig) -> Self:
-        corpus = cls.open(name, where.sources, config)
+        corpus = replace(cls.open(name, where.sources, config), where=where)
         corpus = corpus.hold_out(where.hold_out)[1] if where.hold_out else corpus
         if not any(map(str.strip, corpus.texts())):
             raise UserError(f"{where.sources[0]} has no transcripts to score against.")
@@ -56,6 +58,10 @@ class Corpus:
     @property
     def dropped(self) -> Counter[str]:
         return sum((index.dropped for index in self.indexes), Counter())
+
+    def left_out(self) -> list[Dropped]:
+        """The transcribed utterances that its readers dropped. None of them is ever held out."""
+        return []
 
     def check_files(self, frontend: Frontend) -> None:
         """Raise if a cut in use names a file that does not exist."""
@@ -76,6 +82,9 @@ class Corpus:
 
     @property
     def unscored_words(self) -> frozenset[str]:
+        """Those that its settings list, or else those of its sources' layout."""
+        if self.where and self.where.unscored_words is not None:
+            return frozenset(self.where.unscored_words)
         return frozenset().union(*(index.unscored_words for index in self.indexes))
 
     def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
@@ -88,15 +97,15 @@ class Corpus:
         return compress(chain.from_iterable(index.texts() for index in self.indexes), in_use)
 
     def utterances(self, rows: np.ndarray) -> list[Utterance]:
-        found: dict[int, Utterance] = {}
+        by_position: dict[int, Utterance] = {}
         first = 0
         for index, root in zip(self.indexes, self.roots, strict=True):
-            own = np.flatnonzero((first <= rows) & (rows < first + len(index)))
-            cuts = index.cuts((rows[own] - first).tolist())
-            for position, cut in zip(own.tolist(), cuts, strict=True):
-                found[position] = Utterance(self.name, cut, root)
+            positions = np.flatnonzero((first <= rows) & (rows < first + len(index)))
+            cuts = index.cuts((rows[positions] - first).tolist())
+            for position, cut in zip(positions.tolist(), cuts, strict=True):
+                by_position[position] = Utterance(self.name, cut, root)
             first += len(index)
-        return [found[position] for position in range(len(rows))]
+        return [by_position[position] for position in range(len(rows))]
 
     def each(self, rows: np.ndarray) -> Iterator[Utterance]:
         """As `utterances`, but never holding many."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from mctrain.errors import require
 from mctrain.files import default_cache_dir
@@ -38,9 +38,13 @@ class Source:
 
 
 Sources = str | Source | list[str | Source]
+NamedSources = dict[str, Sources | None]
 
 
-def source_list(sources: Sources | None) -> list[Source]:
+def source_list(sources: Sources | NamedSources | None) -> list[Source]:
+    """Every source that a setting names, with absolute paths."""
+    if isinstance(sources, dict):
+        return [source for named in sources.values() for source in source_list(named)]
     items = sources if isinstance(sources, list) else [sources] if sources else []
     return [(Source(item) if isinstance(item, str) else item).absolute() for item in items]
 
@@ -56,6 +60,13 @@ class EvaluationSet:
     sources: list[Source]
     head: str
     hold_out: float | None = None  # if set, they are this share of the sources
+    # What it was to the run. Checkpoints of format 1 do not tell a test from a validation set.
+    role: Literal["test", "valid", "held out", "test/valid", "train", "given"] = "test/valid"
+    unscored_words: list[str] | None = None  # default: those of the sources' layout
+
+    def __post_init__(self) -> None:
+        if self.hold_out:
+            object.__setattr__(self, "role", "held out")
 
 
 @dataclass(frozen=True)

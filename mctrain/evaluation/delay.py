@@ -31,7 +31,7 @@ def emission_delay(
     """In ms, over the words that greedy search gets right in a sample of the corpus.
 
     A word's end is the aligner's, from the whole utterance. It is emitted once the chunk that holds
-    its last token has been heard, with the lookahead. Time to compute is not counted.
+    its last token has arrived, with the lookahead. Time to compute is not counted.
     """
     head, output = search.head, search.output
     if not isinstance(output, Transducer):
@@ -45,13 +45,16 @@ def emission_delay(
         contexts = output.predictor.start(len(rows))
         emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
         truths = aligner.align(items)
-        for item, own, truth in zip(items, emitted.cpu().numpy(), truths, strict=True):
+        for item, tokens, truth in zip(items, emitted.cpu().numpy(), truths, strict=True):
             if isinstance(truth, Alignment):
-                frames = np.flatnonzero(own != BLANK)
-                heard = (frames // chunking.frames + 1) * chunking.frames
-                times = heard * model.encoder.frame_seconds + LOOKAHEAD / FRAMES_PER_SECOND
-                words = head.tokenizer.words(own[frames].tolist())
-                timed = [(word, min(times[span.stop - 1], item.seconds)) for word, span in words]
+                frames = np.flatnonzero(tokens != BLANK)
+                chunk_ends = (frames // chunking.frames + 1) * chunking.frames
+                times = chunk_ends * model.encoder.frame_seconds + LOOKAHEAD / FRAMES_PER_SECOND
+                timed = [
+                    (unit, min(times[span.stop - 1], item.seconds))
+                    for units, span in head.tokenizer.units(tokens[frames].tolist())
+                    for unit in units
+                ]
                 delays += _delays(truth, timed)
     if not delays:
         return None
@@ -70,8 +73,8 @@ def _sample(corpus: Corpus, aligner: Aligner) -> Iterator[Spoken]:
 
 def _delays(truth: Alignment, emitted: list[tuple[str, float]]) -> Iterator[float]:
     ends, times = (word.end for word in truth.words), (time for _, time in emitted)
-    said, heard = [word.word for word in truth.words], [word for word, _ in emitted]
-    for expected, found in paired_words(said, heard):
-        end, time = next(ends) if expected else 0, next(times) if found else 0
-        if expected == found:
+    pairs = paired_words([word.word for word in truth.words], [word for word, _ in emitted])
+    for reference, hypothesis in pairs:
+        end, time = next(ends) if reference else 0, next(times) if hypothesis else 0
+        if reference == hypothesis:
             yield time - end

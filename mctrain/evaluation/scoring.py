@@ -8,10 +8,13 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from mctrain.kernels.cpu.edits import word_pairs
+from mctrain.text.units import split_units
 
 
 @dataclass(frozen=True)
 class Score:
+    """A character of a script without spaces counts as a word, which gives the mixed error rate."""
+
     utterances: int = 0
     words: int = 0
     substitutions: int = 0
@@ -22,21 +25,20 @@ class Score:
 
     @classmethod
     def of(cls, reference: str, hypothesis: str, unscored_words: Collection[str] = ()) -> Self:
-        expected, found = (scored_words(text, unscored_words) for text in (reference, hypothesis))
-        pairs = paired_words(expected, found)
-        deletions, insertions = len(pairs) - len(found), len(pairs) - len(expected)
-        substitutions = sum(said != heard for said, heard in pairs) - deletions - insertions
-        characters, spelt = "".join(expected), "".join(found)
-        character_errors = Levenshtein.distance(characters, spelt)
-        return cls(
-            1,
-            len(expected),
-            substitutions,
-            deletions,
-            insertions,
-            len(characters),
-            character_errors,
-        )
+        """The errors of `hypothesis` against `reference`, two texts that are already normalised."""
+        units = (split_units(text) for text in (reference, hypothesis))
+        return cls.of_units(*([u for u in row if u.upper() not in unscored_words] for row in units))
+
+    @classmethod
+    def of_units(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> Self:
+        """The errors of the words of `hypothesis` against those of `reference`."""
+        pairs = paired_words(reference, hypothesis)
+        deletions, insertions = len(pairs) - len(hypothesis), len(pairs) - len(reference)
+        substitutions = sum(first != second for first, second in pairs) - deletions - insertions
+        characters = "".join(reference)
+        character_errors = Levenshtein.distance(characters, "".join(hypothesis), score_hint=0)
+        word_errors = substitutions, deletions, insertions
+        return cls(1, len(reference), *word_errors, len(characters), character_errors)
 
     def __add__(self, other: Self) -> Self:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -58,14 +60,12 @@ class Score:
         return {"wer": self.wer, "errors": self.errors, "cer": self.cer, **vars(self)}
 
 
-def scored_words(text: str, unscored_words: Collection[str]) -> list[str]:
-    return [word for word in text.split() if word.upper() not in unscored_words]
+def paired_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
+    """Each word of `reference` with the word of `hypothesis` that it is scored against.
 
-
-def paired_words(expected: Sequence[str], found: Sequence[str]) -> list[tuple[str, str]]:
-    """The words as they are scored against each other. A missing one is empty."""
-    numbers = {word: number for number, word in enumerate([*expected, *found])}
-    places = word_pairs(
-        *(np.array([numbers[w] for w in own], np.int64) for own in (expected, found))
-    )
-    return [(expected[i] if i >= 0 else "", found[j] if j >= 0 else "") for i, j in places.tolist()]
+    A missing word is empty.
+    """
+    ids: dict[str, int] = {}
+    rows = ([ids.setdefault(word, len(ids)) for word in row] for row in (reference, hypothesis))
+    places = word_pairs(*(np.array(row, np.int64) for row in rows)).tolist()
+    return [(reference[i] if i >= 0 else "", hypothesis[j] if j >= 0 else "") for i, j in places]

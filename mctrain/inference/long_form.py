@@ -1,9 +1,10 @@
-"""Joins what was heard in the segments of long audio, by its words' times."""
+"""Joins the hypotheses of the segments of long audio, by their words' times."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from heapq import nlargest
+from itertools import chain, islice
 
 from mctrain.decoding.hypothesis import Hypothesis, Word
 from mctrain.features import FRAMES_PER_SECOND
@@ -12,51 +13,67 @@ from mctrain.inference.segments import Segment
 from mctrain.text.tokenizer import Tokenizer
 from mctrain.text.units import is_unspaced
 
-_MAX_WORD_SECONDS = 1.9  # what is longer would not fit in a segment's margins
-
 
 def own_words(
-    segment: Segment, found: Hypothesis, alignment: Alignment, tokenizer: Tokenizer
+    segment: Segment, hypothesis: Hypothesis, alignment: Alignment, tokenizer: Tokenizer
 ) -> Hypothesis:
-    """A word in a margin is heard twice. It belongs to the segment that owns its middle."""
-    shift, words = segment.start / FRAMES_PER_SECOND, []
+    """The part of `hypothesis` that belongs to `segment`, with the times of its `alignment`.
+
+    A word in a margin is decoded twice. It belongs to the segment that holds its middle.
+    """
+    shift, timed = segment.start / FRAMES_PER_SECOND, iter(alignment.words)
+    words: list[Word] = []
     tokens: list[int] = []
-    for word, span in _units(alignment, tokenizer):
-        start, end = round(word.start + shift, 4), round(word.end + shift, 4)
-        middle = FRAMES_PER_SECOND * (start + end) / 2
+    for units, span in tokenizer.units(hypothesis.tokens):
+        moved = [
+            replace(word, start=round(word.start + shift, 4), end=round(word.end + shift, 4))
+            for word in islice(timed, len(units))
+        ]
+        middle = FRAMES_PER_SECOND * (moved[0].start + moved[-1].end) / 2
         if segment.own_start <= middle < (segment.own_stop or math.inf):
-            words.append(replace(word, start=start, end=end))
-            tokens += found.tokens[span]
-    if segment.is_whole:
-        return replace(found, words=tuple(words))
-    return Hypothesis("", tuple(tokens), words=tuple(words))
+            words += moved
+            tokens += hypothesis.tokens[span]
+    if len(words) == len(alignment.words):
+        return replace(hypothesis, words=tuple(words))
+    return Hypothesis("", tuple(tokens), hypothesis.score, words=tuple(words))
 
 
 def joined(parts: Sequence[Hypothesis], tokenizer: Tokenizer) -> Hypothesis:
-    """From what `own_words` gave for each segment."""
+    """One hypothesis from `parts`, which `own_words` gave for consecutive segments."""
     words: list[Word] = []
     for word in chain.from_iterable(part.words for part in parts):
         if words and words[-1].end > word.start:  # two segments may differ by a frame
             words[-1] = replace(words[-1], end=max(word.start, words[-1].start))
         words.append(word)
+    best = _concatenated(parts, tokenizer)
+    others = (_concatenated(choice, tokenizer) for choice in _next_best(parts))
+    distinct = {other.text: other for other in reversed(list(others)) if other.text != best.text}
+    alternatives = sorted(distinct.values(), key=lambda other: -(other.score or 0))
+    return replace(best, alternatives=tuple(alternatives), words=tuple(words))
+
+
+def _concatenated(parts: Sequence[Hypothesis], tokenizer: Tokenizer) -> Hypothesis:
     tokens: list[int] = []
-    for part in filter(lambda part: part.words, parts):
-        tokens += part.tokens
-        mark = tokenizer.closing_mark  # which a model may leave out at the end of what it hears
-        if mark and tokens[-1] != mark and not is_unspaced(part.words[-1].word):
-            tokens.append(mark)
-    return Hypothesis(tokenizer.decode(tokens), tuple(tokens), words=tuple(words))
+    mark = tokenizer.closing_mark  # which a model may leave out at the end of a segment
+    for part in parts:
+        if text := tokenizer.decode(part.tokens):
+            tokens += part.tokens
+            if mark and tokens[-1] != mark and not is_unspaced(text[-1]):
+                tokens.append(mark)
+    scores = [part.score for part in parts if part.score is not None]
+    return Hypothesis(tokenizer.decode(tokens), tuple(tokens), sum(scores) if scores else None)
 
 
-def _units(alignment: Alignment, tokenizer: Tokenizer) -> Iterator[tuple[Word, slice]]:
-    """Words with their tokens' places. Without spaces in the script, tokens stand in for words."""
-    ids = [token.id for token in alignment.tokens]
-    for word, (_, span) in zip(alignment.words, tokenizer.words(ids), strict=True):
-        if word.end - word.start <= _MAX_WORD_SECONDS or not is_unspaced(word.word):
-            yield word, span
-            continue
-        spoken = [token for token in alignment.tokens[span] if tokenizer.decode([token.id])]
-        places = pairwise([span.start, *(token.position for token in spoken[1:]), span.stop])
-        for token, place in zip(spoken, places, strict=True):
-            text, confidence = tokenizer.decode([token.id]), round(math.exp(token.log_prob), 4)
-            yield Word(text, token.start, token.end, confidence), slice(*place)
+def _next_best(parts: Sequence[Hypothesis]) -> Iterator[list[Hypothesis]]:
+    """The best choices of a hypothesis for each segment, as many as any one segment has."""
+    count = 1 + max(len(part.alternatives) for part in parts)
+    choices: list[tuple[float, dict[int, Hypothesis]]] = [(0.0, {})]  # each with what it changes
+    for n, part in enumerate(parts):
+        changed = [
+            (gain + (other.score or 0) - (part.score or 0), changes | {n: other})
+            for gain, changes in choices
+            for other in part.alternatives
+        ]
+        choices = nlargest(count, choices + changed, key=lambda choice: choice[0])
+    for _, changes in choices[1:]:
+        yield [changes.get(n, part) for n, part in enumerate(parts)]

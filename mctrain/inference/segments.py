@@ -11,7 +11,7 @@ from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
 
 # In frames of 10 ms.
-_MARGIN = 96  # heard on each side of a cut that is not in a pause
+_MARGIN = 96  # of overlap on each side of a cut that is not in a pause
 _PAUSE = 32
 _SHORTEST = 4  # a segment has at least this part of the longest's length
 _GRID = 8  # cuts fall on whole frames of the encoder, at both of its rates
@@ -24,7 +24,7 @@ class Segment:
 
     inputs: Tensor  # with the margins
     start: int
-    own_start: int  # each moment is one segment's own
+    own_start: int  # without the margins, so that each moment belongs to one segment
     own_stop: int | None  # None for the last
 
     @property
@@ -35,7 +35,10 @@ class Segment:
 def split_at_pauses(
     blocks: Iterable[Tensor], frontend: Frontend, seconds: float
 ) -> Iterator[Segment]:
-    """From consecutive blocks of an encoder's input. Up to twice `seconds` stays in one segment."""
+    """Segments of about `seconds` at most, from consecutive `blocks` of what `frontend` gives.
+
+    Audio of up to twice that length stays in one segment.
+    """
     rows, size = frontend.rows_per_frame, round(seconds * FRAMES_PER_SECOND)
     waiting, start, own_start = torch.zeros(0, *frontend.row_shape), 0, 0
     for block in blocks:

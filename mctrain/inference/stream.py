@@ -46,17 +46,17 @@ class Stream:
                 f"samples must be a row of finite floats or int16, but are {values.dtype} of shape "
                 f"{values.shape}."
             )
-        self._hear(values.astype(np.float32), last=False)
+        self._decode(values.astype(np.float32), last=False)
         return self._text()
 
     def finish(self) -> Hypothesis:
         """End the audio, and return the final result."""
-        self._hear(np.zeros(0, np.float32), last=True)
+        self._decode(np.zeros(0, np.float32), last=True)
         self._features = None
         return Hypothesis(self._text(), tuple(self._tokens))
 
     @torch.inference_mode()
-    def _hear(self, samples: np.ndarray, last: bool) -> None:
+    def _decode(self, samples: np.ndarray, last: bool) -> None:
         if self._features is None:
             raise UserError("this stream has finished. Start another.")
         self._waiting = torch.cat([self._waiting, self._features.push(samples, last)])

@@ -2,14 +2,16 @@
 
 import html
 from collections.abc import Iterator, Sequence
+from unicodedata import category, east_asian_width
 
 from mctrain.decoding.hypothesis import Word
 from mctrain.text.units import join_units
 
-_MAX_CHARACTERS, _MAX_SECONDS, _MAX_PAUSE_SECONDS = 42, 6.0, 0.7
+_MAX_COLUMNS, _MAX_SECONDS, _MAX_PAUSE_SECONDS = 42, 6.0, 0.7
 
 
 def subtitles(words: Sequence[Word], vtt: bool) -> str:
+    """The text of an SRT file of `words`, or with `vtt` of a WebVTT file."""
     blocks = ["WEBVTT\n"] if vtt else []
     for number, cue in enumerate(_cues(words), 1):
         start, end = (
@@ -26,7 +28,7 @@ def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
     cue: list[Word] = []
     for word in words:
         if cue and (
-            sum(len(earlier.word) + 1 for earlier in cue) + len(word.word) > _MAX_CHARACTERS
+            _columns(join_units(w.word for w in (*cue, word))) > _MAX_COLUMNS
             or word.end - cue[0].start > _MAX_SECONDS
             or word.start - cue[-1].end > _MAX_PAUSE_SECONDS
         ):
@@ -35,6 +37,12 @@ def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
         cue.append(word)
     if cue:
         yield cue
+
+
+def _columns(text: str) -> int:
+    """A Chinese or Japanese character takes two, and a combining mark none."""
+    shown = (char for char in text if category(char) != "Mn")
+    return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in shown)
 
 
 def _clock(seconds: float, point: str) -> str:

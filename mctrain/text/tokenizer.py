@@ -15,6 +15,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from mctrain.errors import UserError, require
 from mctrain.text import BLANK, WORD_MARK
+from mctrain.text.units import is_unspaced, split_units
 
 _BLANK_PIECE = "<blk>"
 _WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees
@@ -86,8 +87,8 @@ class Tokenizer:
 
     @cached_property
     def pieces(self) -> list[str]:
-        own = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
-        return [_BLANK_PIECE] * self._shift + own
+        pieces = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
+        return [_BLANK_PIECE] * self._shift + pieces
 
     @cached_property
     def starts_word(self) -> list[bool]:
@@ -99,13 +100,36 @@ class Tokenizer:
         last = self.encode("a")[-1]
         return last if self.pieces[last] == WORD_MARK else None
 
-    def words(self, ids: Sequence[int]) -> Iterator[tuple[str, slice]]:
-        """The words that these ids spell, each with its place among them, which has its mark."""
+    def units(self, ids: Sequence[int]) -> Iterator[tuple[list[str], slice]]:
+        """The units of text that `ids` spell, with the places of their tokens and word mark.
+
+        Each list has one unit, unless a token spans several characters of a script without spaces.
+        An unknown token is a unit by itself.
+        """
         shift = self.closing_mark is not None
-        breaks = (n + shift for n, token in enumerate(ids) if self.starts_word[token])
-        for span in starmap(slice, pairwise([0, *breaks, len(ids)])):
-            if word := self.decode(ids[span]).replace(" ", ""):
-                yield word, span
+        breaks = {n + shift for n, token in enumerate(ids) if self.starts_word[token]}
+        breaks |= {n + k for n, token in enumerate(ids) if token == self.unknown for k in (0, 1)}
+        for span in starmap(slice, pairwise(sorted({0, *breaks, len(ids)}))):
+            if is_unspaced(word := self._spelling(ids[span])):
+                yield from self._characters(split_units(word), ids, span)
+            elif word:
+                yield [word], span
+
+    def _characters(
+        self, units: list[str], ids: Sequence[int], span: slice
+    ) -> Iterator[tuple[list[str], slice]]:
+        """Cuts `span` wherever a token and a unit end together."""
+        start, first = span.start, 0
+        for stop in range(span.start + 1, span.stop):
+            text = self._spelling(ids[start:stop])
+            last = first + len(split_units(text))
+            if first < last < len(units) and text == "".join(units[first:last]):
+                yield units[first:last], slice(start, stop)
+                start, first = stop, last
+        yield units[first:], slice(start, span.stop)
+
+    def _spelling(self, ids: Sequence[int]) -> str:
+        return self.decode(ids).replace(" ", "")
 
     def _packed(self, text: str) -> bytes:
         return b"".join(map(self._word_ids.__getitem__, text.split()))

@@ -10,7 +10,6 @@ from praatio.textgrid import openTextgrid
 
 import mctrain
 from mctrain.errors import UserError
-from mctrain.evaluation.scoring import Score
 
 
 @pytest.fixture(scope="module")
@@ -172,14 +171,15 @@ def test_an_overlong_file_is_refused_from_its_header(demo, tmp_path):
         mctrain.load(demo).align(tmp_path / "x.flac", "ONE", "a")
 
 
-def test_a_script_without_spaces_is_not_doubled_at_the_seams(demo, cuts, tmp_path, monkeypatch):
-    model = mctrain.load(demo)
-    soundfile.write(
-        path := tmp_path / "long.wav", np.concatenate([c.load_audio()[0] for c in cuts]), 16000
-    )
-    expected, tokenizer = model.transcribe(path, "a"), model.network.head("a").tokenizer
-    tokenizer.starts_word = [False] * tokenizer.size
-    monkeypatch.setattr("mctrain.inference.long_form.is_unspaced", bool)
-    found = model.transcribe(path, "a")
-    assert Score.of(expected.text, found.text).wer < 3
-    assert max(word.end - word.start for word in found.words) < 2
+@pytest.mark.parametrize("output", ["timing", "transducer"])
+def test_digits_span_their_speech_and_have_no_confidence(demo, cuts, output):
+    model, errors = mctrain.load(demo), []
+    for cut in cuts.filter(lambda cut: len(cut.supervisions[0].text.split()) >= 4):
+        first, _, _, *rest = (truth := cut.supervisions[0].alignment["word"])
+        text = " ".join([first.symbol, "39", *(word.symbol for word in rest)])
+        words = model.align(cut.recording.sources[0].source, text, "a", output).words
+        assert [word.word for word in words if word.confidence is None] == ["39"]
+        errors.append([words[1].start - truth[1].start, words[1].end - truth[2].end])
+    assert len(errors) > 5
+    # A transducer does not know where the word before has ended.
+    assert (np.median(np.abs(errors), axis=0) <= (0.06 if output == "timing" else 0.4)).all()

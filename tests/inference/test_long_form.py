@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from mctrain.lattice import TokenPath
 from mctrain.text.tokenizer import TokenizerConfig, train_tokenizer
 
 
-def heard(segment, text, tokenizer, first_second):
+def decoded(segment, text, tokenizer, first_second):
     """A perfect model's result for a segment, in which each character takes a second."""
     ids = tokenizer.encode(text)
     frames = np.arange(len(ids)) + first_second - (tokenizer.closing_mark is None)
@@ -28,13 +30,13 @@ def heard(segment, text, tokenizer, first_second):
         ("一二三四五六七八九十百千万上中下", list("一二三四五六七八九十百千万上中下")),
     ],
 )
-def test_overlapping_pieces_give_each_word_once(marks_ends, text, words):
+def test_overlapping_segments_give_each_word_once(marks_ends, text, words):
     tokenizer = train_tokenizer([text], TokenizerConfig("characters"), marks_ends)
     first, second = Segment(torch.zeros(0), 0, 0, 920), Segment(torch.zeros(0), 300, 920, None)
-    parts = [heard(first, text[:14], tokenizer, 1), heard(second, text[3:], tokenizer, 1)]
-    found = joined(parts, tokenizer)
-    assert found.text == text
-    assert [word.word for word in found.words] == words
+    parts = [decoded(first, text[:14], tokenizer, 1), decoded(second, text[3:], tokenizer, 1)]
+    whole = joined(parts, tokenizer)
+    assert whole.text == text
+    assert [word.word for word in whole.words] == words
 
 
 def test_subtitles_put_no_spaces_inside_a_script_that_has_none():
@@ -42,10 +44,28 @@ def test_subtitles_put_no_spaces_inside_a_script_that_has_none():
     assert subtitles(words, vtt=False).split("\n")[2] == "你好 OK THEN"
 
 
-def test_a_piece_that_lacks_its_last_mark_does_not_run_into_the_next():
+def test_a_segment_that_lacks_its_last_mark_does_not_run_into_the_next():
     tokenizer = train_tokenizer(["A B"], TokenizerConfig(), marks_ends=True)
     parts = [
         Hypothesis("", tuple(tokenizer.encode(text)[:-1]), words=(Word(text, n, n + 1, 1),))
         for n, text in enumerate("AB")
     ]
     assert joined(parts, tokenizer).text == "A B"
+
+
+def test_long_audio_gets_the_best_combinations_of_its_segments_lists():
+    tokenizer = train_tokenizer(["A B C D E F"], TokenizerConfig("characters"))
+
+    def listed(scores):
+        best, *others = (Hypothesis(t, tuple(tokenizer.encode(t)), s) for t, s in scores.items())
+        return replace(best, alternatives=tuple(others))
+
+    lists = [{"A": -1, "B": -2, "C": -9}, {"D": 0, "E": -1.5, "F": -4}]
+    whole = joined(list(map(listed, lists)), tokenizer)
+    ranked = [(h.text, h.score) for h in (whole, *whole.alternatives)]
+    assert ranked == [("A D", -1), ("B D", -2), ("A E", -2.5)]
+
+
+def test_a_cue_of_chinese_is_as_wide_as_one_of_english():
+    words = [Word("好", n / 10, (n + 1) / 10, 1) for n in range(30)]
+    assert subtitles(words, vtt=False).split("\n")[2] == "好" * 21

@@ -73,5 +73,5 @@ def test_the_mark_can_follow_each_word_of_characters():
     assert "".join(tokenizer.pieces[token] for token in ids) == "XB▁C▁"
     assert tokenizer.closing_mark == ids[-1]
     assert tokenizer.decode(ids) == "XB C"
-    assert [word for word, _ in tokenizer.words(ids)] == ["XB", "C"]
+    assert [units for units, _ in tokenizer.units(ids)] == [["XB"], ["C"]]
     assert train_tokenizer(["XB C"], TokenizerConfig("bpe"), marks_ends=True).closing_mark is None

@@ -11,6 +11,13 @@ from torch.nn.utils.rnn import pad_sequence
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
 from mctrain.inference.alignment.result import Alignment
+from mctrain.inference.alignment.transcript import Transcript
+from mctrain.inference.alignment.wildcards import (
+    free_wildcard_arcs,
+    with_unspelled_words,
+    with_wildcard,
+    without_wildcard_score,
+)
 from mctrain.inference.encoding import Encoded, Padded, encode_joined, like_lengths
 from mctrain.kernels import kernels_for
 from mctrain.lattice import TokenPath, ctc_paths, transducer_paths
@@ -31,7 +38,7 @@ class Spoken:
     """An utterance that is ready to be aligned."""
 
     inputs: Tensor
-    tokens: list[int]
+    transcript: Transcript
     seconds: float
 
 
@@ -45,39 +52,52 @@ class Aligner:
 
     @classmethod
     def of(cls, model: Recognizer, head: str | None, output: str | None = None) -> "Aligner":
+        """The aligner of `model`'s `head`. `output` is by default its timing, else its first."""
         chosen = model.head(head)
         if chosen.timing and output in (None, "timing"):
             return cls(model, chosen, chosen.timing)
         return cls(model, chosen, chosen.output(output))
 
     def prepare(self, text: str, seconds: float, load: Callable[[Frontend], Tensor]) -> Spoken:
-        """Raises if it cannot be read, or before reading if it plainly cannot be aligned."""
+        """An utterance of `seconds` with the transcript `text`, whose audio `load` reads.
+
+        Raises if it cannot be read, or before reading if it plainly cannot be aligned.
+        """
         if seconds > MAX_SECONDS:
             raise UserError(
                 f"it lasts {seconds:,.0f} s, and the limit is {MAX_SECONDS:,}. Split it."
             )
-        if not (tokens := self.head.tokenizer.encode(self.head.rules(text))):
+        transcript = Transcript.of(text, self.head.rules, self.head.tokenizer)
+        if not transcript.tokens:
             raise UserError("its text has no words.")
-        cells = round(seconds / self.model.encoder.frame_seconds) * len(tokens)
+        cells = round(seconds / self.model.encoder.frame_seconds) * len(transcript.tokens)
         limit = _MAX_TRANSDUCER_CELLS if isinstance(self.output, Transducer) else _MAX_CELLS
         if cells > limit:
             raise UserError(
                 f"its frames times its tokens are {cells:,}, and the limit is {limit:,}. Split it."
             )
-        return Spoken(load(self.model.frontend), tokens, seconds)
+        return Spoken(load(self.model.frontend), transcript, seconds)
 
     @torch.inference_mode()
     def align(self, items: Sequence[Spoken]) -> list[Alignment | UserError]:
+        """An alignment for each of `items`, with the words as the head's rules give them."""
         encoded = encode_joined(self.model, [item.inputs for item in items])
-        tokens, seconds = [item.tokens for item in items], [item.seconds for item in items]
-        return self.align_encoded(encoded, tokens, seconds)
+        tokens = [item.transcript.tokens for item in items]
+        results = self.align_encoded(encoded, tokens, [item.seconds for item in items])
+        for n, (item, result) in enumerate(zip(items, results, strict=True)):
+            if (unspelled := item.transcript.unspelled) and isinstance(result, Alignment):
+                loudness = self.model.frontend.loudness(item.inputs).numpy()
+                spikes = not isinstance(self.output, Timing)
+                results[n] = with_unspelled_words(result, unspelled, loudness, spikes)
+        return results
 
     def align_encoded(
         self, encoded: Sequence[Encoded], tokens: Sequence[Sequence[int]], seconds: Sequence[float]
     ) -> list[Alignment | UserError]:
-        found: list[Alignment | UserError] = [
-            UserError(f"its {len(item.frames)} frames are too few for its {len(own)} tokens.")
-            for item, own in zip(encoded, tokens, strict=True)
+        """As `align`, from each utterance's `encoded` frames, `tokens` and length in `seconds`."""
+        results: list[Alignment | UserError] = [
+            UserError(f"its {len(item.frames)} frames are too few for its {len(ids)} tokens.")
+            for item, ids in zip(encoded, tokens, strict=True)
         ]
         frame_seconds, tokenizer = self.model.encoder.frame_seconds, self.head.tokenizer
         for batch in like_lengths(self.model, [item.inputs for item in encoded], _BATCHES_AT_ONCE):
@@ -86,24 +106,34 @@ class Aligner:
                 for row, path in zip(rows, paths, strict=True):
                     if path:
                         path = path.later(encoded[row].first_frame)
-                        found[row] = Alignment.along(
+                        results[row] = Alignment.along(
                             path, tokens[row], tokenizer, frame_seconds, seconds[row]
                         )
-        return found
+        return results
 
     def _paths(self, items: list[Encoded], tokens: list[Sequence[int]]) -> list[TokenPath | None]:
-        output, batch = self.output, Padded.of(items)
-        targets = pad_sequence([torch.tensor(own, dtype=torch.int64) for own in tokens], True)
+        output, batch, device = self.output, Padded.of(items), self.model.device
+        targets = pad_sequence([torch.tensor(ids, dtype=torch.int64) for ids in tokens], True)
         lengths = batch.lengths, torch.tensor(list(map(len, tokens)))
+        is_wildcard = targets == (wildcard := self.head.tokenizer.unknown)
         if isinstance(output, Transducer):
-            arcs = _all_arcs(output, batch.frames, targets.to(self.model.device))
+            arcs = _all_arcs(output, batch.frames, targets.to(device))
+            if is_wildcard.any():
+                free_wildcard_arcs(arcs, is_wildcard.to(device))
             return transducer_paths(arcs, None, *lengths, output.variant)
-        if not isinstance(output, Timing):
-            return ctc_paths(output(batch.frames), targets, *lengths, output.topology)
-        loudness = pad_sequence([self.model.frontend.loudness(item.inputs) for item in items], True)
-        log_probs = output(batch.frames)
-        prior = output.blank_prior(loudness.to(self.model.device), log_probs.shape[1])
-        return ctc_paths(log_probs, targets, *lengths, blank_prior=prior)
+        log_probs, prior = output(batch.frames), None
+        if isinstance(output, Timing):
+            loudness = pad_sequence([self.model.frontend.loudness(i.inputs) for i in items], True)
+            prior = output.blank_prior(loudness.to(device), log_probs.shape[1])
+        topology = "standard" if isinstance(output, Timing) else output.topology
+        if not is_wildcard.any():
+            return ctc_paths(log_probs, targets, *lengths, topology, prior)
+        log_probs = with_wildcard(log_probs, prior, wildcard)
+        paths = ctc_paths(log_probs, targets, *lengths, topology, prior)
+        columns = zip(
+            paths, is_wildcard.numpy(), log_probs[..., wildcard].cpu().numpy(), strict=True
+        )
+        return [path and without_wildcard_score(path, *rest) for path, *rest in columns]
 
 
 def _all_arcs(model: Transducer, encoded: Tensor, targets: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,7 @@ from lhotse.supervision import AlignmentItem
 from praatio.textgrid import IntervalTier, Textgrid
 
 from mctrain.data.audio import Utterance
-from mctrain.files import DistinctNames, atomic_path, escaped, line_writer
+from mctrain.files import atomic_path, atomic_writer, escaped, line_writer
 from mctrain.inference.alignment.result import Alignment
 
 Writer = Callable[[Utterance, Alignment], object]
@@ -21,70 +22,75 @@ _CTM_SYNTAX = re.compile(r"\s|^;")
 
 
 @contextmanager
-def _jsonl(folder: Path) -> Iterator[Writer]:
-    with line_writer(folder / "alignments.jsonl") as write:
-        yield lambda u, found: write(
-            json.dumps({"id": u.cut.id, **found.plain()}, ensure_ascii=False)
+def _jsonl(path: Path) -> Iterator[Writer]:
+    with line_writer(path) as write:
+        yield lambda u, alignment: write(
+            json.dumps({"id": u.cut.id, **alignment.plain()}, ensure_ascii=False)
         )
 
 
 @contextmanager
-def _ctm(folder: Path) -> Iterator[Writer]:
-    """In the recording's time, with channels counted from 0 as in lhotse."""
+def _ctm(path: Path) -> Iterator[Writer]:
+    """As sclite needs it: in the recording's time, with channels from 1, and sorted."""
+    places = []  # for each utterance, what it is sorted by, and where its lines wait
 
-    def write(utterance: Utterance, found: Alignment) -> None:
+    def write(utterance: Utterance, alignment: Alignment) -> None:
         supervision, offset = utterance.cut.supervisions[0], _offset(utterance)
-        place = f"{escaped(supervision.recording_id, _CTM_SYNTAX)} {np.min(supervision.channel)}"
-        for w in found.words:
-            write_line(
-                f"{place} {offset + w.start:.3f} {w.end - w.start:.3f} {w.word} {w.confidence:.4f}"
-            )
+        recording = escaped(supervision.recording_id, _CTM_SYNTAX)
+        channel, start = int(np.min(supervision.channel)) + 1, unsorted.tell()
+        for w in alignment.words:
+            times = f"{offset + w.start:.3f} {w.end - w.start:.3f}"
+            confidence = "" if w.confidence is None else f" {w.confidence:.4f}"
+            unsorted.write(f"{recording} {channel} {times} {w.word}{confidence}\n".encode())
+        places.append((recording, channel, offset, start, unsorted.tell() - start))
 
-    with line_writer(folder / "alignments.ctm") as write_line:
+    with atomic_writer(path) as file, tempfile.TemporaryFile(dir=path.parent) as unsorted:
         yield write
+        for *_, start, size in sorted(places):
+            unsorted.seek(start)
+            file.write(unsorted.read(size))
 
 
 @contextmanager
-def _textgrid(folder: Path) -> Iterator[Writer]:
-    names = DistinctNames()
-
-    def write(utterance: Utterance, found: Alignment) -> None:
-        grid = Textgrid(0, utterance.cut.duration)
-        tiers = {
-            "words": [(w.start, w.end, w.word) for w in found.words],
-            "tokens": [(t.start, t.end, t.token) for t in found.tokens],
-        }
-        for name, intervals in tiers.items():
-            lasting = [interval for interval in intervals if interval[0] < interval[1]]
-            grid.addTier(IntervalTier(name, lasting, 0, utterance.cut.duration))
-        name = f"{names(utterance.cut.id)}.TextGrid"
-        with atomic_path(folder / "textgrid" / name, sync=False) as path:
-            grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
-
-    yield write
-
-
-@contextmanager
-def _lhotse(folder: Path) -> Iterator[Writer]:
+def _lhotse(path: Path) -> Iterator[Writer]:
     """lhotse keeps an alignment in the recording's time."""
 
-    def write(utterance: Utterance, found: Alignment) -> None:
+    def write(utterance: Utterance, alignment: Alignment) -> None:
         offset = _offset(utterance)
         items = [
             AlignmentItem(
                 w.word, round(offset + w.start, 8), round(w.end - w.start, 8), w.confidence
             )
-            for w in found.words
+            for w in alignment.words
         ]
         cut = utterance.cut.map_supervisions(lambda s: s.with_alignment("word", items))
         write_line(replace(utterance, cut=cut).manifest_line())
 
-    with line_writer(folder / "aligned_cuts.jsonl.gz") as write_line:
+    with line_writer(path) as write_line:
         yield write
+
+
+def write_textgrid(path: Path, alignment: Alignment, seconds: float) -> None:
+    """Write `alignment`, of an utterance that lasts `seconds`, as the tiers words and tokens."""
+    grid = Textgrid(0, seconds)
+    tiers = {
+        "words": [(w.start, w.end, w.word) for w in alignment.words],
+        "tokens": [(t.start, t.end, t.token) for t in alignment.tokens],
+    }
+    for name, intervals in tiers.items():
+        lasting = [interval for interval in intervals if interval[0] < interval[1]]
+        grid.addTier(IntervalTier(name, lasting, 0, seconds))
+    with atomic_path(path, sync=False) as partial:
+        grid.save(str(partial), "long_textgrid", includeBlankSpaces=True)
 
 
 def _offset(utterance: Utterance) -> float:
     return 0 if isinstance(utterance.cut, MixedCut) else utterance.cut.start
 
 
-FORMATS = {"jsonl": _jsonl, "ctm": _ctm, "textgrid": _textgrid, "lhotse": _lhotse}
+# The formats that have one file for a whole corpus: its name, and what writes it.
+CORPUS_FILES = {
+    "jsonl": ("alignments.jsonl", _jsonl),
+    "ctm": ("alignments.ctm", _ctm),
+    "lhotse": ("aligned_cuts.jsonl.gz", _lhotse),
+}

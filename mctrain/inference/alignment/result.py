@@ -1,7 +1,7 @@
 """What aligning gives: tokens and words with their times, in seconds from the audio's start."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mctrain.decoding.hypothesis import Word
+from mctrain.inference.alignment.transcript import spoken_text
 from mctrain.text import WORD_MARK
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
+from mctrain.text.units import split_units
 
 if TYPE_CHECKING:
     from mctrain.lattice import TokenPath
@@ -25,13 +27,15 @@ class Token:
     frame: int  # of the encoder
     start: float
     end: float
-    log_prob: float
+    log_prob: float | None  # None for the unknown token, which stands for any speech
     posterior: float  # the share of the transcript's paths that agree
 
 
 @dataclass(frozen=True)
 class Alignment:
-    score: float  # how well the text fits: the log-probability of the path's least likely step
+    # How well the text fits: the log-probability of the path's least likely step. None if the head
+    # can spell none of the words.
+    score: float | None
     log_prob: float  # of the whole path
     words: tuple[Word, ...]
     tokens: tuple[Token, ...]
@@ -45,7 +49,10 @@ class Alignment:
         frame_seconds: float,
         seconds: float,
     ) -> Self:
-        """With the words as the tokens spell them. No time is past `seconds`."""
+        """The alignment of the tokens `ids` on `path`, with the words as the tokens spell them.
+
+        `frame_seconds` is the length of an encoder frame. No time is past `seconds`.
+        """
         # Tokens that start on one frame share it equally.
         first, after = path.frames.searchsorted([path.frames, path.frames + 1])
         place, sharing = np.arange(len(ids)) - first, after - first
@@ -55,30 +62,38 @@ class Alignment:
         times = np.stack([path.frames + place / sharing, ends]) * frame_seconds
         times = times.clip(max=math.floor(seconds * 1e4) / 1e4)
         figures = np.vstack([times, path.log_probs, path.posteriors]).round(4).tolist()
-        spelt = [tokenizer.pieces[token] for token in ids]
-        tokens = tuple(map(Token, spelt, ids, range(len(ids)), path.frames.tolist(), *figures))
-        words = []
-        for text, span in tokenizer.words(ids):
-            confidence = round(math.exp(sum(token.log_prob for token in tokens[span])), 4)
-            start, stop = span.start, span.stop
-            if mark := tokenizer.closing_mark:  # it is timed as if it opened the next word
-                start, stop = max(start - 1, 0), stop - (ids[stop - 1] == mark)
-            words.append(Word(text, _start(tokens, start), _end(tokens, stop), confidence))
+        pairs = zip(ids, figures[2], strict=True)
+        figures[2] = [None if token == tokenizer.unknown else value for token, value in pairs]
+        pieces = [tokenizer.pieces[token] for token in ids]
+        tokens = tuple(map(Token, pieces, ids, range(len(ids)), path.frames.tolist(), *figures))
+        words, mark = [], tokenizer.closing_mark
+        for units, span in tokenizer.units(ids):
+            first, stop = span.start, span.stop
+            if mark:  # it is timed as if it opened the next word
+                first -= first > 0 and ids[first - 1] == mark
+                stop -= ids[stop - 1] == mark
+            start, end = _start(tokens, first), _end(tokens, stop)
+            step = (end - start) / len(units)  # characters of one token share its time
+            edges = [start, *(round(start + n * step, 4) for n in range(1, len(units))), end]
+            confidence = _product(
+                None if t.log_prob is None else math.exp(t.log_prob) for t in tokens[span]
+            )
+            words += (Word(u, edges[n], edges[n + 1], confidence) for n, u in enumerate(units))
         return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
 
     def as_written(self, text: str, rules: TextRules) -> Self:
-        """With the words as `text` has them. One that the rules split, as `T-shirt`, is whole."""
-        written = text.split()
+        """With the words as `text` has them. One that `rules` split, as `T-shirt`, is whole."""
+        written = split_units(text)
         if written == [word.word for word in self.words]:
             return self
-        counts = [len(rules(word).split()) for word in written]
+        counts = [len(split_units(spoken_text(word, rules))) for word in written]
         if sum(counts) != len(self.words):
             return self
         words = []
         for word, (first, stop) in zip(written, pairwise([0, *accumulate(counts)]), strict=True):
-            if own := self.words[first:stop]:
-                confidence = round(math.prod(part.confidence for part in own), 4)
-                words.append(Word(word, own[0].start, own[-1].end, confidence))
+            if parts := self.words[first:stop]:
+                confidence = _product(part.confidence for part in parts)
+                words.append(Word(word, parts[0].start, parts[-1].end, confidence))
         return replace(self, words=tuple(words))
 
     def plain(self) -> dict[str, Any]:
@@ -86,6 +101,15 @@ class Alignment:
         return vars(self) | {
             name: list(map(vars, getattr(self, name))) for name in ("words", "tokens")
         }
+
+
+def _product(probabilities: Iterable[float | None]) -> float | None:
+    product = 1.0
+    for probability in probabilities:
+        if probability is None:
+            return None
+        product *= probability
+    return round(product, 4)
 
 
 def _start(tokens: Sequence[Token], first: int) -> float:

@@ -1,0 +1,177 @@
+"""Reads another system's hypotheses, and finds each utterance's among them."""
+
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote
+
+from mctrain.data.corpus import Corpus
+from mctrain.errors import UserError
+from mctrain.files import numbered_lines, read_text
+from mctrain.terminal import say
+
+# Without case, spaces or punctuation. An earlier name wins: `text` may well be the reference.
+_ID_KEYS = ("id", "uttid", "utteranceid", "utt", "key", "audio", "audiofilepath", "path", "file")
+_TEXT_KEYS = ("hypothesis", "hyp", "predtext", "prediction", "text", "transcript", "transcription")
+_SEPARATORS, _ROWS_ABOVE_HEADER = "\t,;|", 20
+_TRN_LINE = re.compile(r"(.*)\(([^()]+)\)")
+_OUR_TRN_PREFIX = re.compile(r"^all-\d+-")
+_FORMS = 'Give a line for each utterance: `ID TEXT`, `TEXT (ID)` or {"id": ..., "text": ...}.'
+
+Key = tuple[str, int | None]  # an utterance's id, and its row unless the reader left it out
+
+
+@dataclass(frozen=True)
+class _Line:
+    number: int
+    id: str
+    text: str
+    corpus: str | None = None
+
+
+def read_hypotheses(path: Path, corpora: Sequence[Corpus]) -> dict[str, dict[Key, str]]:
+    """For each of `corpora` that the file at `path` covers, the text of each utterance.
+
+    A corpus that it covers in part is refused, since a lost line would pass for a system's error.
+    """
+    if not (lines := list(_lines(path))):
+        raise UserError(f"{path} has no hypotheses. {_FORMS}")
+    names, unused, matched = {corpus.name for corpus in corpora}, set(lines), {}
+    for corpus in corpora:
+        rows: dict[str, list[int | None]] = defaultdict(list)
+        for item in corpus.left_out():
+            rows[item.id].append(None)
+        for row, utterance in zip(corpus.rows.tolist(), corpus.each(corpus.rows), strict=True):
+            rows[utterance.cut.id].append(row)
+        by_id = defaultdict(list)
+        for line in lines:
+            name = next((name for name in _names(line.id) if name in rows), None)
+            if name and (line.corpus == corpus.name or line.corpus not in names):
+                by_id[name].append(line)
+                unused.discard(line)
+        if by_id:
+            matched[corpus.name] = _texts(path, corpus.name, rows, by_id)
+    if not matched:
+        [example] = corpora[0].utterances(corpora[0].rows[:1])
+        raise UserError(
+            f"{path} has none of the utterances that are scored. Line {lines[0].number} is for "
+            f"{lines[0].id[:80]!r}, and their ids are like {example.cut.id!r}. {_FORMS}"
+        )
+    if uncovered := sorted(names - matched.keys()):
+        say(f"{path} has no hypotheses for {', '.join(uncovered)}, so nothing is compared there")
+    if unused:
+        first = min(unused, key=lambda line: line.number)
+        say(
+            f"{path}: {len(unused):,} line(s) are for no utterance that is scored, such as line "
+            f"{first.number}, for {first.id[:80]!r}"
+        )
+    return matched
+
+
+def _texts(
+    path: Path, corpus: str, rows: Mapping[str, list[int | None]], lines: Mapping[str, list[_Line]]
+) -> dict[Key, str]:
+    """An id that the corpus has twice needs two lines, in the corpus's order."""
+    if missing := [name for name in rows if name not in lines and rows[name][-1] is not None]:
+        raise UserError(
+            f"{path} has no line for {len(missing):,} of the {len(rows):,} utterances of {corpus}, "
+            f"such as {missing[0]}. Where the system gave no words, give the id with an empty text."
+        )
+    texts = {}
+    for name, given in lines.items():
+        if len(given) != len(rows[name]):
+            numbers = " and ".join(str(line.number) for line in given[:2])
+            raise UserError(
+                f"{path} has {len(given):,} line(s) for {name} (line {numbers}), and {corpus} has "
+                f"{len(rows[name]):,} utterance(s) of that id. {_FORMS}"
+            )
+        for row, line in zip(rows[name], given, strict=True):
+            texts[name, row] = line.text
+    return texts
+
+
+def _names(written: str) -> Iterator[str]:
+    """An id as it is, or else the ids that it would have as the path of an audio file."""
+    yield written
+    parts = PurePosixPath(re.sub(r"\.\w{2,4}$", "", written.replace("\\", "/"))).parts
+    yield from ("/".join(parts[start:]) for start in range(len(parts)))
+
+
+def _lines(path: Path) -> Iterator[_Line]:
+    lines = list(numbered_lines(path))
+    if lines and lines[0][1].startswith(("{", "[")) and not _TRN_LINE.fullmatch(lines[0][1]):
+        return (_json_line(path, *line) for line in lines)
+    if (table := _table(path)) is not None:
+        return table
+    if all(matches := [_TRN_LINE.fullmatch(line) for _, line in lines]):
+        return (
+            _Line(number, unquote(_OUR_TRN_PREFIX.sub("", match[2].strip())), unquote(match[1]))
+            for (number, _), match in zip(lines, filter(None, matches), strict=True)
+        )
+    is_tabbed = all("\t" in line or " " not in line for _, line in lines)  # so ids may have spaces
+    fields = ((number, line.split("\t" if is_tabbed else None, 1)) for number, line in lines)
+    return (_Line(number, name.strip(), "".join(text)) for number, (name, *text) in fields)
+
+
+def _json_line(path: Path, number: int, line: str) -> _Line:
+    try:
+        record = json.loads(line)
+    except ValueError as error:
+        raise UserError(f"{path}, line {number} is not a whole JSON object. {_FORMS}") from error
+    if not (isinstance(record, dict) and (keys := _id_and_text(list(record)))):
+        raise UserError(f"{path}, line {number} needs an `id` and a `text`. {_FORMS}")
+    name, text = (record[key] for key in keys)
+    if not isinstance(text, str):
+        raise UserError(f"{path}, line {number}: `{keys[1]}` must be text, but is {text!r:.80}.")
+    return _Line(number, str(name).strip(), text, str(record.get("corpus")))
+
+
+def _table(path: Path) -> Iterator[_Line] | None:
+    """The rows under a header that names an id and a text. Only a CSV file needs that header."""
+    text = read_text(path)
+    for separator in _SEPARATORS:
+        rows = _rows(path, text, separator)
+        for _, header in islice(rows, _ROWS_ABOVE_HEADER):
+            if keys := _id_and_text(header):
+                return (_table_line(path, header, keys, *row) for row in rows)
+    if ".csv" in map(str.lower, path.suffixes):
+        raise UserError(f"{path} needs a header row that names the columns `id` and `text`.")
+    return None
+
+
+def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Scripts seldom quote a TSV."""
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    rows = csv.reader(
+        io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True
+    )
+    yield from ((rows.line_num, [c.strip() for c in row]) for row in rows if "".join(row).strip())
+
+
+def _table_line(
+    path: Path, header: list[str], keys: tuple[str, str], number: int, cells: list[str]
+) -> _Line:
+    if any(cells[len(header) :]):
+        raise UserError(
+            f"{path}, line {number} has more than {len(header)} cells. Put quotes around a text "
+            "that holds the separator."
+        )
+    record = dict(zip(header, cells, strict=False))
+    name, text = (record.get(key, "") for key in keys)
+    return _Line(number, name.strip('"'), text, record.get("corpus"))
+
+
+def _id_and_text(keys: Sequence[str]) -> tuple[str, str] | None:
+    plain = {re.sub(r"[\W_]", "", key.lower()): key for key in keys}
+    name, text = (
+        next((plain[key] for key in known if key in plain), None)
+        for known in (_ID_KEYS, _TEXT_KEYS)
+    )
+    return (name, text) if name and text else None

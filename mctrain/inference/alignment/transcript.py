@@ -1,0 +1,58 @@
+"""A transcript as the tokens to align, with a wildcard for the words that a head cannot spell."""
+
+import unicodedata
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Self
+
+import regex
+
+from mctrain.text import WORD_MARK
+from mctrain.text.rules import TextRules
+from mctrain.text.tokenizer import Tokenizer
+from mctrain.text.units import split_units
+
+_SPOKEN_SYMBOLS = regex.compile(r"(?<!\S)([\p{Sc}&%@#§+=×÷°]+)(?!\S)")
+
+
+@dataclass(frozen=True)
+class Transcript:
+    tokens: list[int]  # the unknown token is the wildcard, and never stands twice in a row
+    unspelled: list[list[str]]  # the words of each wildcard
+
+    @classmethod
+    def of(cls, text: str, rules: TextRules, tokenizer: Tokenizer) -> Self:
+        """The transcript `text`, as written, for a head with these `rules` and `tokenizer`."""
+        text, unknown = spoken_text(text, rules), tokenizer.unknown
+        if unknown not in (tokens := tokenizer.encode(text)):
+            return cls(tokens, [])
+        tokens, unspelled = [], list[list[str]]()
+        for word in text.split():
+            units = [_without_unknown_punctuation(unit, tokenizer) for unit in split_units(word)]
+            runs = groupby(units, lambda unit: unknown in tokenizer.encode(unit))
+            for number, (is_unspelled, run) in enumerate(runs):
+                if not is_unspelled:
+                    ids = tokenizer.encode("".join(run))
+                    is_inside = number > 0 and tokenizer.pieces[ids[0]] == WORD_MARK
+                    tokens += ids[1:] if is_inside else ids
+                elif tokens[-1:] == [unknown]:
+                    unspelled[-1] += run
+                else:
+                    tokens.append(unknown)
+                    unspelled.append(list(run))
+        return cls(tokens, unspelled)
+
+
+def spoken_text(text: str, rules: TextRules) -> str:
+    """`text` under `rules`, but with each symbol that stands for a word, such as a lone `&`."""
+    parts = _SPOKEN_SYMBOLS.split(text)
+    return " ".join(filter(None, (part if n % 2 else rules(part) for n, part in enumerate(parts))))
+
+
+def _without_unknown_punctuation(unit: str, tokenizer: Tokenizer) -> str:
+    def is_kept(char: str) -> bool:
+        return unicodedata.category(char)[0] != "P" or tokenizer.unknown not in tokenizer.encode(
+            char
+        )
+
+    return "".join(filter(is_kept, unit)) or unit
