@@ -53,13 +53,18 @@ def whole_windows(samples: Tensor, sample_rate: int, bins: int) -> Tensor:
 
 
 @cache
+def mel_filters(sample_rate: int, bins: int) -> np.ndarray:
+    """(frequencies of the FFT, bins) of triangles that are evenly spaced in mels."""
+    size = 1 << (window_samples(sample_rate) - 1).bit_length()
+    low, high = np.log1p(np.array([_LOWEST_HERTZ, sample_rate / 2 - _HERTZ_UNDER_NYQUIST]) / 700)
+    pitch = np.log1p(np.arange(size // 2 + 1) * (sample_rate / size) / 700)
+    place = (pitch - low) / (high - low) * (bins + 1)  # filter n peaks at n + 1
+    return (1 - np.abs(place[:, None] - np.arange(1, bins + 1))).clip(min=0)
+
+
+@cache
 def _tables(sample_rate: int, bins: int) -> tuple[Tensor, Tensor]:
     """Povey's window, and the mel filters, with a row for each real and each imaginary part."""
-    window = window_samples(sample_rate)
-    size = 1 << (window - 1).bit_length()
-    low, high = np.log1p(np.array([_LOWEST_HERTZ, sample_rate / 2 - _HERTZ_UNDER_NYQUIST]) / 700)
-    pitch = np.log1p(np.fft.rfftfreq(size, 1 / sample_rate) / 700)
-    place = (pitch - low) / (high - low) * (bins + 1)  # filter n peaks at n + 1
-    filters = (1 - np.abs(place[:, None] - np.arange(1, bins + 1))).clip(min=0).repeat(2, axis=0)
-    taper = np.hanning(window) ** 0.85
+    taper = np.hanning(window_samples(sample_rate)) ** 0.85
+    filters = mel_filters(sample_rate, bins).repeat(2, axis=0)
     return torch.from_numpy(taper.astype(np.float32)), torch.from_numpy(filters.astype(np.float32))

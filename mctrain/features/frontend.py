@@ -8,9 +8,12 @@ import soxr
 import torch
 from torch import Tensor
 
+from mctrain.errors import require
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.features.fbank import SILENCE, fbank
+from mctrain.features.fbank import SILENCE, fbank, mel_filters
 from mctrain.features.loudness import loudness
+
+_FBANK_TYPES = ("kaldi-fbank", "fbank", "kaldifeat-fbank")  # lhotse's, torchaudio's, kaldifeat's
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Frontend:
     kind: Literal["fbank", "waveform"] = "fbank"
     sample_rate: int = 16000
     mel_bins: int = 80
+
+    def __post_init__(self) -> None:
+        rate, bins = self.sample_rate, self.mel_bins
+        is_rate = 4000 <= rate <= 96_000 and rate % FRAMES_PER_SECOND == 0
+        rule = "from 4,000 to 96,000, and a multiple of 100 so that 10 ms are whole samples"
+        require(is_rate, "sample_rate", rule, rate)
+        require(4 <= bins <= 512, "mel_bins", "from 4 to 512", bins)
+        rule = f"so few that each bin has a frequency of the FFT at {rate} Hz"
+        require(bool(mel_filters(rate, bins).any(axis=0).all()), "mel_bins", rule, bins)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -66,7 +78,7 @@ class Frontend:
         """Whether stored features, as a lhotse manifest describes them, can stand in for ours."""
         return (
             self.kind == "fbank"
-            and kind in ("kaldi-fbank", "fbank")  # lhotse's own, and torchaudio's
+            and kind in _FBANK_TYPES
             and (bins, sample_rate) == (self.mel_bins, self.sample_rate)
             and round(frame_seconds * FRAMES_PER_SECOND, 3) == 1
         )

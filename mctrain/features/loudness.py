@@ -17,10 +17,10 @@ def loudness(features: np.ndarray) -> np.ndarray:
     Digital silence says nothing of the background, so it has no part in the threshold.
     """
     levels = _DECIBELS * np.log(np.exp(features).mean(axis=1))
-    heard = np.sort(levels[levels > _DECIBELS * SILENCE + 1])
-    if not len(heard):
+    audible = np.sort(levels[levels > _DECIBELS * SILENCE + 1])
+    if not len(audible):
         return np.zeros_like(levels)
-    floor = heard[min(_QUIETEST, len(heard) // 10)]
-    peak = heard[-1 - min(_LOUDEST, len(heard) // 10)]
+    floor = audible[min(_QUIETEST, len(audible) // 10)]
+    peak = audible[-1 - min(_LOUDEST, len(audible) // 10)]
     threshold = peak - np.clip((1 - _RISE) * (peak - floor), *_UNDER_PEAK)
     return ((levels - threshold) / (2 * _SOFTNESS) + 0.5).clip(0, 1).astype(np.float32)

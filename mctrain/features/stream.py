@@ -1,4 +1,4 @@
-"""The front end for audio that comes in pieces. It gives what the whole would give."""
+"""The front end for audio that comes in blocks. It gives what the whole would give."""
 
 from collections.abc import Iterable, Iterator
 

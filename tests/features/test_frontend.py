@@ -4,8 +4,10 @@ import pytest
 import torch
 from torchaudio.compliance import kaldi
 
-from mctrain.features.augment import AugmentConfig, mask_features
+from mctrain.errors import UserError
+from mctrain.features.augment import AugmentConfig, draw_gain, mask_features
 from mctrain.features.frontend import Frontend
+from mctrain.features.level import normalize_level
 from mctrain.features.stream import FeatureStream
 
 
@@ -81,3 +83,42 @@ def test_loudness_finds_a_sound_among_silence_and_noise(gain):
     loudness = Frontend().loudness(Frontend()(audio, 16000))
     assert loudness[303:397].min() == 1
     assert max(loudness[:297].max(), loudness[403:].max()) < 0.3
+
+
+@pytest.mark.parametrize(("rate", "bins"), [(8000, 40), (8000, 80), (24000, 128), (44100, 64)])
+def test_other_rates_and_bins_match_lhotse_whole_and_streamed(rate, bins):
+    audio = np.random.default_rng(0).uniform(-0.3, 0.3, rate + 77).astype(np.float32)
+    frontend = Frontend("fbank", rate, bins)
+    expected = lhotse.Fbank(lhotse.FbankConfig(rate, num_filters=bins)).extract(audio, rate)
+    streamed = torch.cat(list(FeatureStream(frontend, rate).over(np.array_split(audio, 7))))
+    for features in (frontend(audio, rate), streamed):
+        np.testing.assert_allclose(features, expected, atol=5e-3)
+    assert frontend.lengths(np.float64(len(audio) / rate)) == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("rate", "bins", "name"),
+    [
+        (22050, 80, "sample_rate"),
+        (16, 80, "sample_rate"),
+        (8000, 128, "mel_bins"),
+        (8000, 0, "mel"),
+    ],
+)
+def test_features_that_cannot_be_made_are_refused(rate, bins, name):
+    with pytest.raises(UserError, match=name):
+        Frontend("fbank", rate, bins)
+
+
+def test_default_gains_cover_quiet_and_loud_recordings():
+    rng = np.random.default_rng(0)
+    gains = [draw_gain(AugmentConfig(), rng) for _ in range(200)]
+    assert -35 <= min(gains) < -30 < 10 < max(gains) <= 15
+
+
+def test_level_normalisation_leaves_a_quarter_of_a_gain_and_all_of_the_shape():
+    features, deviation = torch.randn(2, 9, 40), torch.full((40,), 1 / 0.6)
+    plain, louder = (normalize_level(features + gain, deviation) for gain in (0, 4))
+    torch.testing.assert_close(louder, plain + 1)
+    torch.testing.assert_close(plain.diff(), features.diff())
+    torch.testing.assert_close(normalize_level(features[0, 3], deviation), plain[0, 3])
