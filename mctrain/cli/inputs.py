@@ -34,11 +34,9 @@ def input_files(*inputs: "Path | Corpus | SearchConfig | None") -> Iterator[Path
 
 def _corpus_files(corpus: "Corpus") -> Iterator[Path]:
     """Its listings, its audio and its stored features."""
-    from mctrain.data.audio import _files
     from mctrain.data.readers import reader_for
 
     for index in corpus.indexes:
         yield from reader_for(index.source).files(index.source)
     for utterance in corpus.each(corpus.rows):
-        for stored in (False, True):
-            yield from (utterance.root / path for path in _files(utterance.cut, stored))
+        yield from utterance.files()

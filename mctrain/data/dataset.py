@@ -1,6 +1,7 @@
 """Loads and augments the cuts that a sampler chose, and makes a batch of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -11,9 +12,16 @@ from torch import Tensor
 from mctrain.data.audio import Utterance
 from mctrain.data.batch import Batch, Request, Skipped
 from mctrain.data.noise import NOISE, Noise
+from mctrain.data.readers.cuts import has_usable_features
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.features.augment import AugmentConfig, mask_features
+from mctrain.features.augment import (
+    AugmentConfig,
+    amplify_features,
+    amplify_samples,
+    draw_gain,
+    mask_features,
+)
 from mctrain.features.frontend import Frontend
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
@@ -71,15 +79,28 @@ class BatchDataset:
     def _augmented(
         self, utterance: Utterance, speed: float, rng: np.random.Generator, skipped: list[Skipped]
     ) -> Tensor:
-        def change(samples: np.ndarray, rate: int) -> np.ndarray:
-            utterance.refuse_silence(samples)
-            try:
-                return self.noise.add(samples, rate, rng) if self.noise else samples
-            except UserError as error:
-                skipped.append(Skipped(NOISE, utterance.cut.id, str(error)))
-                return samples
+        """Stored features get the gain and the noise that their audio would have got."""
+        frontend, noise = self.frontend, self.noise
+        gain = draw_gain(self.augment, rng) if self.augment else 0.0
+        if has_usable_features(utterance.cut, frontend):
+            features = amplify_features(utterance.stored_features(), gain)
+            with _skipping_bad_noise(utterance, skipped):
+                features = noise.add_to_features(features, frontend, rng) if noise else features
+            return utterance.trimmed(torch.from_numpy(features), frontend, speed)
+        samples, rate = utterance.audio()
+        utterance.refuse_silence(samples)
+        samples = amplify_samples(samples, gain)
+        with _skipping_bad_noise(utterance, skipped):
+            samples = noise.add(samples, rate, rng) if noise else samples
+        return utterance.trimmed(frontend(samples, rate, speed), frontend, speed)
 
-        return utterance.load(self.frontend, speed, change)
+
+@contextmanager
+def _skipping_bad_noise(utterance: Utterance, skipped: list[Skipped]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        skipped.append(Skipped(NOISE, utterance.cut.id, str(error)))
 
 
 def _pad_rows(

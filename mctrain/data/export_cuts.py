@@ -10,6 +10,9 @@ from lhotse.cut import MixedCut
 from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
 from mctrain.data.readers import shar
+from mctrain.data.readers.clips import ASSUMED_FORMAT, Clip, Command, entries
+from mctrain.data.readers.cuts import parse_cut
+from mctrain.data.readers.entry import Entry
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
@@ -17,16 +20,32 @@ from mctrain.files import atomic_path, line_writer
 from mctrain.terminal import with_progress
 
 
-def write_cuts(corpus: Corpus, path: Path, origin: str | None, features: bool) -> list[str]:
-    """Returns why each cut that is left out was. Features go to a `.lca` file beside `path`."""
+def cuts_paths(path: Path, features: bool) -> list[Path]:
+    """The files that `write_cuts` writes: the manifest, and with `features` their archive."""
     if not path.name.lower().endswith((".jsonl", ".jsonl.gz")):
         raise UserError(f"{path} must end in .jsonl or .jsonl.gz.")
+    archive = path.absolute().with_name(path.name[: path.name.lower().rindex(".jsonl")] + ".lca")
+    return [path, archive] if features else [path]
+
+
+def write_cuts(
+    corpus: Corpus, path: Path, origin: str | None, features: bool, frontend: Frontend | None = None
+) -> list[str]:
+    """Write a manifest, and return why each cut that is left out was.
+
+    Args:
+        corpus: Whose rows in use are written.
+        path: Ends in `.jsonl` or `.jsonl.gz`.
+        origin: A value for each cut's `origin` field.
+        features: Whether to store features, in a `.lca` file beside `path`.
+        frontend: That makes them. Default: 80 bins at 16 kHz.
+    """
+    archive = cuts_paths(path, features)[-1]
     if not features and any(shar.recognizes(Path(index.source.path)) for index in corpus.indexes):
         raise UserError(
             "a manifest cannot point to audio in Shar's tars. Use it as it is, or give --features."
         )
     tags = {"origin": origin, "unscored_words": sorted(corpus.unscored_words)}
-    archive = path.absolute().with_name(path.name[: path.name.lower().rindex(".jsonl")] + ".lca")
     faults = []
     with ExitStack() as stack:
         write = stack.enter_context(line_writer(path))
@@ -35,8 +54,9 @@ def write_cuts(corpus: Corpus, path: Path, origin: str | None, features: bool) -
             store = stack.enter_context(LilcomChunkyWriter(partial))
         for utterance in with_progress(corpus.each(corpus.rows), "Importing", len(corpus.rows)):
             try:
+                utterance = _with_true_format(utterance)
                 if features:
-                    utterance = _with_features(utterance, store, archive)
+                    utterance = _with_features(utterance, frontend or Frontend(), store, archive)
                 elif utterance.unopened:
                     utterance.samples()
             except UserError as error:
@@ -49,8 +69,24 @@ def write_cuts(corpus: Corpus, path: Path, origin: str | None, features: bool) -
     return faults
 
 
-def _with_features(utterance: Utterance, store: LilcomChunkyWriter, archive: Path) -> Utterance:
-    cut, frontend = utterance.cut, Frontend()
+def _with_true_format(utterance: Utterance) -> Utterance:
+    """The index guesses the format of a pipe that it did not run. lhotse needs the true one."""
+    cut, custom = utterance.cut, utterance.cut.supervisions[0].custom or {}
+    if ASSUMED_FORMAT not in custom:
+        return utterance
+    command = Command(cut.recording.sources[0].source)
+    [side], speaker = custom[ASSUMED_FORMAT], cut.supervisions[0].speaker
+    clip = Clip(f"cut {cut.id}", cut.id, command, utterance.text, speaker, cut.start, cut.end)
+    [entry] = entries([clip._replace(recording_id=cut.recording_id, side=side)], run_commands=True)
+    if not isinstance(entry, Entry):
+        raise UserError(entry[-1])
+    return replace(utterance, cut=parse_cut(entry.cut))
+
+
+def _with_features(
+    utterance: Utterance, frontend: Frontend, store: LilcomChunkyWriter, archive: Path
+) -> Utterance:
+    cut = utterance.cut
     if isinstance(cut, MixedCut):  # its features would be those of its tracks
         return utterance
     values = utterance.load(frontend).numpy()

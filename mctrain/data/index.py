@@ -4,47 +4,49 @@ import hashlib
 import json
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
+from lhotse import fastcopy
 from lhotse.cut import Cut
 
+from mctrain.data.audio import Utterance, likeliest_root
+from mctrain.data.index_writer import (
+    CUTS,
+    FACTS,
+    LEFT_OUT,
+    TEXTS,
+    Facts,
+    append_columns,
+    chunks,
+    read_column,
+    write_index,
+)
+from mctrain.data.notes import tell
 from mctrain.data.readers import Reader, reader_for
-from mctrain.data.readers.clips import entries, failed_command, writes_audio
-from mctrain.data.readers.cuts import parse_cut
-from mctrain.data.readers.entry import Dropped, Entry
+from mctrain.data.readers.clips import entries, writes_audio
+from mctrain.data.readers.cuts import feature_set, parse_cut
+from mctrain.data.readers.entry import Dropped, Note
 from mctrain.data.source import DataConfig, Source
+from mctrain.data.stored_features import frontend_for, judge
 from mctrain.data.synthetic.corpora import synthetic_manifest
 from mctrain.errors import UserError
+from mctrain.features.frontend import Frontend
 from mctrain.files import cached_folder, stamp
 from mctrain.terminal import with_progress
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
-T = TypeVar("T")
-
-_VERSION = 5  # raise it when readers, text rules or these files come to give something else
-_CHUNK = 256  # cuts at a time: so few are freed before the garbage collector has to look at them
-_DTYPES = {
-    "ends": "<i8",  # where each cut's line ends in cuts.jsonl
-    "seconds": "<f8",
-    "has_features": "?",
-    "id_hashes": "<u8",
-    "tokens": "<i4",
-    "unknowns": "<i4",
-    "repeats": "<i4",
-}
-_MAX_FAULTS = 1000  # after which a source is taken to be something else altogether
+_VERSION = 6  # raise it when readers, text rules or these files come to give something else
 _MAX_MENDINGS = 10
+_PROBED_CUTS = 3  # of each archive of features
 COPY_BITS = 0xFFFF
 _PERTURBATIONS = re.compile(r"_(?:[stv]p[\d.]+|rvb)")  # speed, tempo, volume, reverberation
-_COMMAND = re.compile(rb'"type"\s*:\s*"command"|"pipe:')
 
 
 class TokenCounts(NamedTuple):
@@ -56,18 +58,21 @@ class TokenCounts(NamedTuple):
 
 
 class Index:
-    def __init__(self, source: Source, folder: Path) -> None:
+    def __init__(self, source: Source, folder: Path, facts: Facts | None = None) -> None:
         self.source, self.folder = source, folder
-        self._ends = _column(folder, "ends")
-        self.seconds = _column(folder, "seconds")
-        self.has_features = _column(folder, "has_features")
-        self.id_hashes = _column(folder, "id_hashes")
-        facts = json.loads((folder / "facts.json").read_bytes())
-        self.unscored_words = frozenset(facts["unscored_words"])
-        self.runs_commands: bool = facts["runs_commands"]
-        self.dropped: Counter[str] = Counter(facts["dropped"])  # by its reader, for each reason
-        self.faults: list[str] = facts["faults"]
-        self._failed_commands: list[str] = facts["failed_commands"]
+        self._ends = read_column(folder, "ends")
+        self.seconds = read_column(folder, "seconds")
+        self.id_hashes = read_column(folder, "id_hashes")
+        self._feature_sets = read_column(folder, "feature_sets")
+        facts = self._facts = facts or msgspec.json.decode(
+            (folder / FACTS).read_bytes(), type=Facts
+        )
+        self.unscored_words = frozenset(facts.unscored_words)
+        self.runs_commands, self.faults = facts.runs_commands, facts.faults
+        self.dropped = Counter(facts.dropped)  # by its reader, for each reason
+        self.tags = Counter(facts.tags)  # that were taken out of its texts
+        self._is_foreign = dict.fromkeys(facts.feature_sets, False)
+        self._is_foreign |= {facts.feature_sets[number]: True for number in facts.foreign_features}
 
     @classmethod
     def open(cls, source: Source, config: DataConfig, reader: Reader | None = None) -> Self:
@@ -79,12 +84,12 @@ class Index:
         try:
             stamps = sorted(map(stamp, reader.files(source)))
             settings = source.part, source.origin, config.allow_commands
-            key: object = _VERSION, reader.LAYOUT, *settings, stamps
-            fill = partial(_write_index, source, reader, config.allow_commands)
+            key: object = _VERSION, reader.LAYOUT, getattr(reader, "VERSION", 0), *settings, stamps
+            fill = partial(_build, source, reader, config.allow_commands)
             index = cls(source, cached_folder(cache / "index", key, fill))
             # A command may have been mended by installing a program, which changes no stamp.
             for _ in range(_MAX_MENDINGS * config.allow_commands):
-                if not any(map(writes_audio, index._failed_commands)):
+                if not any(map(writes_audio, index._facts.failed_commands)):
                     break
                 key = key, "mended"
                 index = cls(source, cached_folder(cache / "index", key, fill))
@@ -95,6 +100,8 @@ class Index:
                 f"{source} holds shell commands. If you trust it, let them run with "
                 "data.allow_commands=true (in training) or --allow-commands."
             )
+        for note in index._facts.notes:
+            tell(note)
         if index.faults:
             raise BadLines(index.faults, index)
         return index
@@ -103,34 +110,56 @@ class Index:
         return len(self._ends)
 
     def cuts(self, rows: Iterable[int]) -> Iterator[Cut]:
-        with (self.folder / "cuts.jsonl").open("rb", buffering=0) as file:
+        with (self.folder / CUTS).open("rb", buffering=0) as file:
             for row in rows:
                 start = file.seek(self._ends[row - 1] if row else 0)
                 line = file.read(self._ends[row] - start)
                 try:
-                    yield parse_cut(line)
+                    yield self.without_foreign_features(parse_cut(line))
                 except (AssertionError, KeyError, TypeError, ValueError) as error:
                     raise UserError(
                         f"{self.source}: lhotse cannot read the cut {line[:80]!r}: {error!r}"
                     ) from error
 
+    def without_foreign_features(self, cut: Cut) -> Cut:
+        """A cut of this source, less any stored features that were found to differ from ours."""
+        if not (self._facts.foreign_features and (features := feature_set(cut))):
+            return cut
+        if not self._is_foreign.get(features, self._is_foreign.get(features.in_any_archive())):
+            return cut
+        return cut.drop_features() if cut.has_recording else fastcopy(cut, features=None)
+
+    def rows_with_features(self, frontend: Frontend) -> np.ndarray:
+        """For each row, whether it is read from stored features when the model has `frontend`."""
+        sets = self._is_foreign.items()
+        usable = [frontend.matches(*features[:4]) and not foreign for features, foreign in sets]
+        return np.array([*usable, False])[self._feature_sets]
+
+    @property
+    def has_features(self) -> np.ndarray:
+        return self.rows_with_features(Frontend())
+
+    def left_out(self) -> list[Dropped]:
+        """The utterances with a transcript that its reader dropped. A score counts them deleted."""
+        return [Dropped(*fields) for fields in json.loads((self.folder / LEFT_OUT).read_bytes())]
+
     def texts(self) -> Iterator[str]:
-        with (self.folder / "texts.txt").open(encoding="utf-8", newline="\n") as file:
+        with (self.folder / TEXTS).open(encoding="utf-8", newline="\n") as file:
             yield from (line[:-1] for line in file)
 
     def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
         def count(folder: Path) -> None:
             texts = with_progress(self.texts(), f"Tokenizing {self.source}", len(self))
-            for chunk in _chunks(map(rules, texts)):
+            for chunk in chunks(map(rules, texts)):
                 ids, tokens = tokenizer.encode_all(chunk)
                 text = np.repeat(np.arange(len(chunk)), tokens)
                 repeated = (ids[1:] == ids[:-1]) & (text[1:] == text[:-1])
                 unknowns = np.bincount(text[ids == tokenizer.unknown], minlength=len(chunk))
                 repeats = np.bincount(text[1:][repeated], minlength=len(chunk))
-                _append(folder, tokens=tokens, unknowns=unknowns, repeats=repeats)
+                append_columns(folder, tokens=tokens, unknowns=unknowns, repeats=repeats)
 
         folder = cached_folder(self.folder / "tokens", (rules, tokenizer.model), count)
-        return TokenCounts(*(_column(folder, name) for name in TokenCounts._fields))
+        return TokenCounts(*(read_column(folder, name) for name in TokenCounts._fields))
 
 
 class BadLines(UserError):
@@ -149,69 +178,47 @@ def id_hash(cut_id: str) -> int:
     return digest & ~COPY_BITS | zlib.crc32(cut_id.encode()) & COPY_BITS
 
 
-def _write_index(source: Source, reader: Reader, run_commands: bool, folder: Path) -> None:
-    found = entries(reader.read(source), run_commands)
-    unscored_words: set[str] = set()
-    runs_commands = False
-    dropped: Counter[str] = Counter()
-    faults: list[str] = []
-    failed_commands: list[str] = []
+def _build(source: Source, reader: Reader, run_commands: bool, folder: Path) -> None:
+    items = with_progress(entries(reader.read(source), run_commands), f"Indexing {source}")
+    facts = write_index(items, id_hash, folder)
+    if not (folder / CUTS).stat().st_size:
+        if facts.faults:
+            raise BadLines(facts.faults)
+        raise UserError(
+            f"{source} holds no utterance with a transcript. Is it empty, or its part or "
+            "origin wrong?"
+        )
+    if facts.feature_sets and (run_commands or not facts.runs_commands):
+        _judge_features(Index(source, folder, facts), facts)
+    (folder / FACTS).write_bytes(msgspec.json.encode(facts))
 
-    def usable() -> Iterator[Entry]:
-        for item in with_progress(found, f"Indexing {source}"):
-            if isinstance(item, Entry):
-                yield item
-            elif isinstance(item, Dropped):
-                dropped[item.reason] += 1
-            elif len(faults) < _MAX_FAULTS:
-                faults.append(item.message)
-            else:
-                return
 
-    with (folder / "cuts.jsonl").open("wb") as cuts, (folder / "texts.txt").open("wb") as texts:
-        for chunk in _chunks(usable()):
-            lines, ids, transcripts, seconds, has_features, unscored = zip(*chunk, strict=True)
-            ends = cuts.tell() + np.cumsum([len(line) + 1 for line in lines])
-            hashes = list(map(id_hash, ids))
-            _append(folder, ends=ends, seconds=seconds, has_features=has_features, id_hashes=hashes)
-            cuts.write(b"\n".join([*lines, b""]))
-            texts.write("".join(text.replace("\n", " ") + "\n" for text in transcripts).encode())
-            unscored_words.update(*set(unscored))
-            if runs_commands := runs_commands or any(map(_runs_command, lines)):
-                failed_commands += filter(None, map(failed_command, lines))
-        if faults and not cuts.tell():
-            raise BadLines(faults)
-        if not cuts.tell():
-            raise UserError(
-                f"{source} holds no utterance with a transcript. Is it empty, or its part or "
-                "origin wrong?"
+def _judge_features(index: Index, facts: Facts) -> None:
+    """Add to `facts` which of the stored features cannot stand in for ours, and why."""
+    root, by_verdict = likeliest_root(index)[0], defaultdict[str, list[int]](list)
+    order = np.argsort(numbers := read_column(index.folder, "feature_sets"), kind="stable")
+    bounds = np.searchsorted(numbers[order], np.arange(len(facts.feature_sets) + 1))
+    for number, features in enumerate(facts.feature_sets):
+        rows = order[bounds[number] : bounds[number + 1]]
+        probes = index.cuts(rows[:: -(-len(rows) // _PROBED_CUTS)].tolist())
+        utterances = (Utterance(str(index.source), cut, root) for cut in probes)
+        frontend = frontend_for(features)
+        by_verdict[judge(utterances, frontend) if frontend else "other"].append(number)
+    for verdict, chosen in by_verdict.items():
+        count, first = np.diff(bounds)[chosen].sum(), facts.feature_sets[chosen[0]]
+        subject = f"the stored features of {count:,} cuts of {index.source}"
+        if verdict == "different":
+            facts.foreign_features = chosen
+            cause = "were made with other settings than ours, so their audio is used"
+            facts.notes.append(Note("stored features", f"{subject} {cause}."))
+        elif verdict == "other":
+            cause = f"are {first.type} every {1000 * first.frame_shift:g} ms, which no model takes"
+            facts.notes.append(Note("stored features", f"{subject} {cause}. Their audio is used."))
+        elif verdict == "unchecked":
+            cause = "could not be compared with their audio. They must be lhotse's default fbank"
+            facts.notes.append(Note("stored features", f"{subject} {cause}.", is_warning=False))
+        elif verdict == "too loud":
+            facts.faults.append(
+                f"{subject} are of samples on the 16-bit scale, and their audio cannot be read. "
+                "Make them again with lhotse's default Fbank, or give the cuts their audio."
             )
-    facts = {
-        "unscored_words": sorted(unscored_words),
-        "runs_commands": runs_commands,
-        "dropped": dropped,
-        "faults": faults,
-        "failed_commands": failed_commands[:3],
-    }
-    (folder / "facts.json").write_text(json.dumps(facts))
-
-
-def _runs_command(line: bytes) -> bool:
-    if b"\\u00" in line:  # JSON can spell any letter as an escape
-        line = msgspec.json.encode(msgspec.json.decode(line))
-    return (b"command" in line or b"pipe:" in line) and bool(_COMMAND.search(line))
-
-
-def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
-    iterator = iter(items)
-    return iter(lambda: list(islice(iterator, _CHUNK)), [])
-
-
-def _append(folder: Path, **columns: object) -> None:
-    for name, values in columns.items():
-        with (folder / name).open("ab") as file:
-            file.write(np.asarray(values, _DTYPES[name]).tobytes())
-
-
-def _column(folder: Path, name: str) -> np.ndarray:
-    return np.asarray(np.memmap(folder / name, _DTYPES[name], mode="r"))

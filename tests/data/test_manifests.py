@@ -76,7 +76,7 @@ def test_each_supervision_is_one_example_on_its_own_channel(call, tmp_path, form
     ]
     for utterance, samples in zip(utterances, expected, strict=True):
         np.testing.assert_allclose(utterance.load(Frontend("waveform")), samples, atol=1e-6)
-    assert "UH" in open_corpus(*chosen).unscored_words
+    assert not open_corpus(*chosen).unscored_words
     empty_cuts = {"no supervision": 1} if form == "cuts" else {}
     assert open_corpus(*chosen).dropped == {"tagged as no speech": 1, **empty_cuts}
 
@@ -222,12 +222,14 @@ def test_supervisions_that_run_outside_their_cuts(call, tmp_path):
         ("c", "c", 2),
     ]
     assert open_corpus(tmp_path / "windows.jsonl").dropped == {
-        "a supervision that runs outside its cut": 3
+        "a supervision that runs outside its cut": 1
     }
+    [index] = open_corpus(tmp_path / "windows.jsonl").indexes
+    assert [(lost.id, lost.text) for lost in index.left_out()] == [("d", "d")]
 
 
 def test_features_of_another_kind_leave_a_cut_to_its_audio(cuts, manifest, tmp_path):
     stored = cuts.subset(first=2).compute_and_store_features(lhotse.Mfcc(), tmp_path / "mfcc")
     stored.to_file(tmp_path / "mfcc.jsonl")
-    assert not open_corpus(tmp_path / "mfcc.jsonl").has_features.any()
+    assert not open_corpus(tmp_path / "mfcc.jsonl").indexes[0].rows_with_features(Frontend()).any()
     assert torch.equal(*(read(p)[0].load(Frontend()) for p in (tmp_path / "mfcc.jsonl", manifest)))

@@ -245,7 +245,7 @@ def test_import_writes_cuts_that_lhotse_and_we_read(run, tmp_path, features):
         torch.testing.assert_close(
             ours.load(Frontend()), original.load(Frontend()), atol=0.04, rtol=0
         )
-    assert open_corpus(out).has_features.all() == bool(features)
+    assert open_corpus(out).indexes[0].rows_with_features(Frontend()).all() == bool(features)
 
 
 @pytest.mark.parametrize("form", ["folder", "cuts", "table"])

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item, find_audio
-from mctrain.data.readers.entry import Fault, chosen_part, text_lines
+from mctrain.data.readers.clips import Clip, Item
+from mctrain.data.readers.entry import NO_TRANSCRIPT, Fault, chosen_part, text_lines
+from mctrain.data.readers.paths import find_audio
 from mctrain.data.source import Source
 
 LAYOUT = "AN4"
@@ -25,10 +26,13 @@ def read(source: Source) -> Iterator[Item]:
     root = Path(source.path)
     listing = root / f"etc/an4_{chosen_part(source, ['train', 'test'])}.fileids"
     stems = {Path(line).name: root / "wav" / line for _, line in text_lines(listing)}
+    untranscribed = set(stems)
     for place, line in text_lines(listing.with_suffix(".transcription")):
         match = _LINE.fullmatch(line)
         if not match or match["id"] not in stems:
             yield Fault(f"{place}: expected `TEXT (id)`, with an id from {listing.name}.")
             continue
+        untranscribed.discard(match["id"])
         audio = find_audio(stems[match["id"]])
         yield Clip(place, audio.stem, audio, match["text"].strip(), audio.parent.name)
+    yield from [NO_TRANSCRIPT] * len(untranscribed)

@@ -1,39 +1,33 @@
 """Layouts that list audio files with their texts, and leave the rest to the files' headers."""
 
-import io
 import json
-import os
 import subprocess
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-import soundfile
+from mctrain.data.readers.entry import Dropped, Entry, Fault, Manifest, Note, segment_entry
+from mctrain.data.soundfiles import TOLERANCE_SECONDS, AudioFault, open_audio
 
-from mctrain.data.readers.entry import Dropped, Entry, Fault, Manifest, segment_entry
-from mctrain.data.soundfiles import (
-    AUDIO_SUFFIXES,
-    TOLERANCE_SECONDS,
-    AudioFault,
-    declared_samples,
-    open_audio,
-)
-
-UNOPENED = "unopened"  # a custom field of a supervision: where it is listed, and its audio's fault
-_VOTERS = 1000
+# Custom fields of a supervision.
+UNOPENED = "unopened"  # where it is listed, and its audio's fault
+ASSUMED_FORMAT = "assumed_format"  # its command was not run. Holds the channel to take, if any
 _CHARACTERS_PER_SECOND = 12
+_MAX_SECONDS = 1e6
 
 
 class Command(NamedTuple):
     """A shell command that writes audio."""
 
     text: str
+    seconds: float | None = None  # its length, which spares running it for the index
 
 
 class Clip(NamedTuple):
-    place: str  # where it is listed
+    """An utterance as a listing gives it. Times are in seconds, and channels count from 0."""
+
+    place: str  # where it is listed, for messages
     id: str
     audio: Path | Command
     text: str
@@ -43,67 +37,106 @@ class Clip(NamedTuple):
     channel: int | None = None  # default: all of them, mixed down
     recording_id: str | None = None  # default: its own id
     unscored_words: frozenset[str] = frozenset()
+    side: int | None = None  # of a call. As `channel`, but a mono file is taken to be that side
+    max_overshoot: float = TOLERANCE_SECONDS  # an end so far past the audio's is trimmed
+    is_whole: bool = False  # whether `end` is meant to be the audio's length
 
 
-Item = Entry | Clip | Dropped | Fault
+Item = Entry | Clip | Dropped | Fault | Note
 
 
-def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropped | Fault]:
+def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropped | Fault | Note]:
     """A clip whose audio cannot be opened is still an entry, which fails when it is loaded.
 
     So training skips and counts it like any other, and a test set does not shrink unseen.
     """
     describe = lru_cache(maxsize=1024)(describe_recording)
+    first_command: Manifest | None = None
     for clip in items:
         if not isinstance(clip, Clip):
             yield clip
             continue
-        if not (0 <= clip.start < 1e6 and (clip.end is None or clip.start <= clip.end < 1e6)):
-            yield Fault(f"{clip.place}: it cannot start at {clip.start} s and end at {clip.end} s.")
+        if fault := _fault_of(clip):
+            yield Fault(f"{clip.place}: {fault}")
             continue
-        if "\0" in str(clip.audio):
-            yield Fault(f"{clip.place}: its path holds a NUL character. Is the file UTF-8 text?")
-            continue
-        supervision: Manifest = {"id": clip.id, "text": clip.text, "speaker": clip.speaker}
+        audio, name = clip.audio, clip.recording_id or clip.id
+        custom: Manifest | None = None
         try:
-            if isinstance(clip.audio, Command) and not run_commands:
+            if not isinstance(audio, Command):
+                recording = describe(Path(audio), name)
+            elif not run_commands:
                 raise AudioFault("may not be run")
-            recording = describe(clip.audio, clip.recording_id or clip.id)
+            elif audio.seconds and first_command:
+                rate = first_command["sampling_rate"]
+                recording = _recording(audio, name, 1, rate, round(audio.seconds * rate))
+                side = clip.side if clip.channel is None else clip.channel
+                custom, clip = {ASSUMED_FORMAT: [side]}, clip._replace(channel=None, side=side)
+            else:
+                recording = describe(audio, name)
+                first_command = first_command or recording
+            if clip.start and clip.start >= recording["duration"]:
+                raise AudioFault(f"ends at {recording['duration']:.2f} s, before the cut starts")
         except AudioFault as fault:
             guess = clip.end or clip.start + max(1, len(clip.text) / _CHARACTERS_PER_SECOND)
-            recording = _recording(
-                clip.audio, clip.recording_id or clip.id, 1, 16000, round(16000 * guess)
-            )
-            supervision["custom"] = {UNOPENED: [clip.place, str(fault)]}
-        end, channels = recording["duration"], recording["channel_ids"]
-        if clip.end is not None and not end <= clip.end <= end + TOLERANCE_SECONDS:
-            end = clip.end
-        channel = 0 if len(channels) == 1 else channels if clip.channel is None else clip.channel
-        span = {
-            "start": clip.start,
-            "duration": max(0, round(end - clip.start, 8)),
-            "channel": channel,
-        }
-        yield segment_entry(recording, supervision | span)._replace(
-            unscored_words=clip.unscored_words
+            recording = _recording(audio, name, 1, 16000, round(16000 * guess))
+            custom, clip = {UNOPENED: [clip.place, str(fault)]}, clip._replace(channel=None)
+        yield from _placed(clip, recording, custom)
+
+
+def _fault_of(clip: Clip) -> str | None:
+    if not 0 <= clip.start <= (clip.start if clip.end is None else clip.end) < _MAX_SECONDS:
+        return f"it cannot start at {clip.start} s and end at {clip.end} s."
+    if "\0" in str(clip.audio):
+        return "its path holds a NUL character. Is the file UTF-8 text?"
+    return None
+
+
+def _placed(clip: Clip, recording: Manifest, custom: object) -> Iterator[Entry | Fault | Note]:
+    """The entry of a clip's span and channel in its recording."""
+    seconds, channels = recording["duration"], recording["channel_ids"]
+    wanted = clip.channel if clip.channel is not None else clip.side
+    if clip.channel is None and clip.side and len(channels) == 1:
+        source = recording["sources"][0] | {"channels": [clip.side]}
+        recording = recording | {"sources": [source], "channel_ids": [clip.side]}
+    elif wanted is not None and wanted not in channels:
+        yield Fault(
+            f"{clip.place}: its audio has {len(channels)} channel(s), which count from 0, and so "
+            f"no channel {wanted}."
         )
+        return
+    end = seconds if clip.end is None or 0 <= clip.end - seconds <= clip.max_overshoot else clip.end
+    if clip.is_whole and seconds - end > TOLERANCE_SECONDS:
+        message = f"{clip.place}: only the first {end:g} s of {seconds:.2f} s of audio are used."
+        yield Note("longer audio", message)
+    supervision = {
+        "id": clip.id,
+        "text": clip.text,
+        "speaker": clip.speaker,
+        "start": clip.start,
+        "duration": max(0, round(end - clip.start, 8)),
+        "channel": wanted if wanted is not None else channels if len(channels) > 1 else 0,
+    }
+    entry = segment_entry(recording, supervision | ({"custom": custom} if custom else {}))
+    yield entry._replace(unscored_words=clip.unscored_words)
 
 
 def describe_recording(audio: Path | Command, recording_id: str) -> Manifest:
-    if isinstance(audio, Command):
-        done = subprocess.run(audio.text, shell=True, capture_output=True, check=False)
-        try:
-            facts = soundfile.info(io.BytesIO(done.stdout))
-        except soundfile.LibsndfileError as error:
-            said = done.stderr.decode(errors="replace").strip()[-200:]
-            raise AudioFault(
-                f"comes from a command that wrote no audio, with status {done.returncode}: {said}"
-            ) from error
-        return _recording(audio, recording_id, facts.channels, facts.samplerate, facts.frames)
-    with open_audio(audio) as file:
-        return _recording(
-            audio, recording_id, file.channels, file.samplerate, declared_samples(file, audio)
+    """A lhotse recording, with the audio's true length. Raises AudioFault."""
+    with open_audio(command_output(audio.text) if isinstance(audio, Command) else audio) as file:
+        return _recording(audio, recording_id, file.channels, file.rate, file.length())
+
+
+def command_output(command: str) -> bytes:
+    done = subprocess.run(
+        command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    if done.returncode or not done.stdout:
+        said = done.stderr.decode(errors="replace").strip()[-200:]
+        outcome = "failed" if done.stdout else "wrote no audio"
+        raise AudioFault(
+            f"comes from a command that {outcome}, with status {done.returncode}: {said}"
         )
+    return done.stdout
 
 
 def _recording(
@@ -139,43 +172,3 @@ def with_audio(listings: Iterable[Path], items: Iterable[Item]) -> set[Path]:
     """All that the index of these clips depends on."""
     clips = (item for item in items if isinstance(item, Clip))
     return {*listings, *(clip.audio for clip in clips if isinstance(clip.audio, Path))}
-
-
-def find_audio(stem: Path) -> Path:
-    paths = [stem.with_name(stem.name + suffix) for suffix in AUDIO_SUFFIXES]
-    return next(filter(os.path.exists, paths), paths[0])
-
-
-def base_folders(listing: Path) -> list[Path]:
-    """Where its relative paths may start: its own folder, one above it, or the current one."""
-    return [*([listing] if listing.is_dir() else []), *listing.parents, Path.cwd()]
-
-
-def located(items: Iterable[Item], listing: Path) -> Iterator[Item]:
-    """Gives all relative paths one base: the nearest folder that holds most of the first few.
-
-    So a missing file is missing, and is never stood in for by one of its name elsewhere.
-    """
-    items = iter(items)
-    first = list(islice(items, _VOTERS))
-    paths = {c.audio for c in first if isinstance(c, Clip) and isinstance(c.audio, Path)}
-    base = max(
-        base_folders(listing),
-        key=lambda folder: sum(os.path.exists(_under(folder, p)) for p in paths),
-    )
-    for item in chain(first, items):
-        if isinstance(item, Clip) and isinstance(item.audio, Path):
-            item = item._replace(audio=_under(base, item.audio))
-        yield item
-
-
-def _under(folder: Path, written: Path) -> Path:
-    path = folder / os.path.expanduser(written)
-    is_from_windows = "\\" in str(written) and not os.path.exists(path)
-    return folder / str(written).replace("\\", "/") if is_from_windows else path
-
-
-def id_from_path(written: str, start: float = 0) -> str:
-    """Its folders are kept, since speakers' files often have the same names."""
-    stem = os.path.splitext(written.replace("\\", "/"))[0].removeprefix("./").lstrip("/")
-    return f"{stem}-{1000 * start:08.0f}" if start else stem

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mctrain.data.readers.clips import Clip, Item, with_audio
-from mctrain.data.readers.entry import Fault, chosen_part
-from mctrain.data.readers.table import records
+from mctrain.data.readers.entry import chosen_part
+from mctrain.data.readers.table import clips
 from mctrain.data.source import Source
 
 LAYOUT = "Common Voice"
 OPTIONS: tuple[str, ...] = ("part",)
 _PARTS = ("train", "dev", "test", "validated", "invalidated", "other")
+_UNUSED_COLUMNS = (
+    *("sentence_id", "sentence_domain", "up_votes", "down_votes", "age", "gender", "accent"),
+    *("accents", "variant", "locale", "segment"),
+)
 
 
 def recognizes(path: Path) -> bool:
@@ -25,12 +29,10 @@ def files(source: Source) -> set[Path]:
 
 def read(source: Source) -> Iterator[Item]:
     listing = _listing(source)
-    for row in records(listing):
-        if isinstance(row, Fault):
-            yield row
-        else:
-            audio = listing.parent / "clips" / row["audio"]
-            yield Clip(row["place"], audio.stem, audio, row["text"], row.get("speaker"))
+    for item in clips(listing, _UNUSED_COLUMNS):
+        if isinstance(item, Clip) and isinstance(item.audio, Path):
+            item = item._replace(audio=listing.parent / "clips" / item.audio)
+        yield item
 
 
 def _listing(source: Source) -> Path:

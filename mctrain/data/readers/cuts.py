@@ -1,4 +1,4 @@
-"""From lhotse's items to examples: one cut for each supervision, with no markup in its text."""
+"""From lhotse's items to examples: one cut for each supervision."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,11 +7,13 @@ from typing import Annotated
 
 import msgspec
 from lhotse.cut import Cut, MixedCut
+from lhotse.cut.data import DataCut
 from lhotse.cut.set import deserialize_cut
 from msgspec.structs import astuple
 
-from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, segment_entry
-from mctrain.data.readers.gigaspeech import FILLERS, PUNCTUATION_TAGS, strip_markup
+from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, FeatureSet, segment_entry
+from mctrain.data.readers.gigaspeech import fillers_for
+from mctrain.data.readers.tags import is_no_speech, strip_tags
 from mctrain.data.soundfiles import TOLERANCE_SECONDS
 from mctrain.features.frontend import Frontend
 
@@ -42,6 +44,7 @@ class _Features(msgspec.Struct):
     num_features: int
     frame_shift: float
     sampling_rate: int
+    storage_path: str | None = None
 
 
 class _Source(msgspec.Struct):
@@ -89,20 +92,37 @@ def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry | Dropped]:
         return
     listed = cut.custom.unscored_words if cut.custom else frozenset()
     if _is_one_example(cut):
-        stored = cut.features is not None and _FRONTEND.matches(*astuple(cut.features))
-        yield Entry(line, cut.id, cut.supervisions[0].text or "", cut.duration, stored, listed)
+        [supervision] = cut.supervisions
+        features = FeatureSet(*astuple(cut.features)) if cut.features else None
+        unscored = listed or fillers_for(supervision.id)
+        yield Entry(line, cut.id, supervision.text or "", cut.duration, features, unscored)
         return
-    unscored = listed | _unscored(line.decode())
     try:
-        for piece in split_cut(parse_cut(line)):
-            yield piece if isinstance(piece, Dropped) else _entry(piece, unscored)
+        for part in _examples(parse_cut(line)):
+            yield part if isinstance(part, Dropped) else _entry(part, listed)
     except (AssertionError, AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"lhotse cannot use cut {cut.id}: {error!r}") from error
 
 
 def _entry(cut: Cut, unscored_words: frozenset[str]) -> Entry:
-    line, text = msgspec.json.encode(cut.to_dict()), cut.supervisions[0].text or ""
-    return Entry(line, cut.id, text, cut.duration, has_usable_features(cut), unscored_words)
+    line, [supervision] = msgspec.json.encode(cut.to_dict()), cut.supervisions
+    unscored = unscored_words or fillers_for(supervision.id)
+    return Entry(line, cut.id, supervision.text or "", cut.duration, feature_set(cut), unscored)
+
+
+def feature_set(cut: Cut) -> FeatureSet | None:
+    """Of a mixed cut, that of its first track."""
+    if not cut.has_features:
+        return None
+    parts = [track.cut for track in cut.tracks] if isinstance(cut, MixedCut) else [cut]
+    stored = next((part.features for part in parts if isinstance(part, DataCut)), None)
+    return stored and FeatureSet(*(getattr(stored, name) for name in FeatureSet._fields))
+
+
+def supervision_ids(line: bytes) -> list[str]:
+    cut = _decode_cut(line)
+    parts: list[_Cut | _Part] = [cut, *(track.cut for track in cut.tracks)]
+    return [supervision.id for part in parts for supervision in part.supervisions]
 
 
 def supervision_entries(
@@ -114,12 +134,9 @@ def supervision_entries(
         raise ValueError(f"the recordings have no {supervision.recording_id}")
     if origin and origin != _origin(supervision):
         return
-    if (text := strip_markup(supervision.text or "")) is None:
-        yield NO_SPEECH
-        return
     recording = msgspec.json.decode(recordings[supervision.recording_id])
-    entry = segment_entry(recording, msgspec.json.decode(line) | {"text": text})
-    yield entry._replace(unscored_words=_unscored(supervision.text or ""))
+    entry = segment_entry(recording, msgspec.json.decode(line))
+    yield entry._replace(unscored_words=fillers_for(supervision.id))
 
 
 def parse_cut(line: bytes) -> Cut:
@@ -133,6 +150,17 @@ def has_usable_features(cut: Cut, frontend: Frontend = _FRONTEND) -> bool:
 
 
 def split_cut(cut: Cut) -> Iterator[Cut | Dropped]:
+    """The examples in a cut that is read without the index, with their texts as it has them."""
+    for part in _examples(cut):
+        if isinstance(part, Dropped):
+            yield part
+        elif is_no_speech(text := part.supervisions[0].text or ""):
+            yield NO_SPEECH
+        else:
+            yield part.map_supervisions(partial(replace, text=strip_tags(text)))
+
+
+def _examples(cut: Cut) -> Iterator[Cut | Dropped]:
     """A cut for each supervision. One that a single supervision fills keeps its id."""
     inside = [
         s for s in cut.supervisions if max(-s.start, s.end - cut.duration) <= TOLERANCE_SECONDS
@@ -140,20 +168,17 @@ def split_cut(cut: Cut) -> Iterator[Cut | Dropped]:
     is_filled = any(_fills(supervision, cut) for supervision in inside)
     if not cut.supervisions:
         yield Dropped("no supervision")
-    if not is_filled:  # else they are the neighbours that lhotse's trimming leaves in
-        outside = len(cut.supervisions) - len(inside)
-        yield from [Dropped("a supervision that runs outside its cut")] * outside
     kept = {supervision.id for supervision in inside}
+    if not is_filled:  # else they are the neighbours that lhotse's trimming leaves in
+        for outside in (s for s in cut.supervisions if s.id not in kept):
+            yield Dropped("a supervision that runs outside its cut", outside.id, outside.text or "")
     cut = cut.filter_supervisions(lambda supervision: supervision.id in kept)
     if is_filled and len(inside) == 1:
-        pieces = [cut]
-    else:
-        if not isinstance(cut, MixedCut):
-            cut = cut.map_supervisions(lambda s: s.trim(cut.duration))
-        pieces = cut.trim_to_supervisions(keep_overlapping=False)
-    for piece in pieces:
-        text = strip_markup(piece.supervisions[0].text or "")
-        yield NO_SPEECH if text is None else piece.map_supervisions(partial(replace, text=text))
+        yield cut
+        return
+    if not isinstance(cut, MixedCut):
+        cut = cut.map_supervisions(lambda s: s.trim(cut.duration))
+    yield from cut.trim_to_supervisions(keep_overlapping=False)
 
 
 def _is_one_example(cut: _Cut) -> bool:
@@ -162,7 +187,6 @@ def _is_one_example(cut: _Cut) -> bool:
         and bool(cut.recording or cut.features)
         and len(cut.supervisions) == 1
         and _fills(cut.supervisions[0], cut)
-        and "<" not in (cut.supervisions[0].text or "")
     )
 
 
@@ -175,13 +199,8 @@ def _fills(supervision: _Supervision, cut: _Cut | Cut) -> bool:
 
 
 def _origins(*cuts: _Cut | _Part) -> list[object]:
-    return [*map(_origin, cuts), *(_origin(own) for cut in cuts for own in cut.supervisions)]
+    return [*map(_origin, cuts), *(_origin(s) for cut in cuts for s in cut.supervisions)]
 
 
 def _origin(item: _Cut | _Part | _Supervision) -> object:
     return item.custom and item.custom.origin
-
-
-def _unscored(text: str) -> frozenset[str]:
-    """lhotse leaves GigaSpeech's tags in its manifests, which is how we know that corpus."""
-    return FILLERS if PUNCTUATION_TAGS.search(text) else frozenset()

@@ -13,6 +13,19 @@ from mctrain.files import numbered_lines
 Manifest = dict[str, Any]  # a lhotse object as JSON has it; these are far quicker to make
 
 
+class FeatureSet(NamedTuple):
+    """Stored features that were made together, as a lhotse manifest describes them."""
+
+    type: str
+    num_features: int
+    frame_shift: float
+    sampling_rate: int
+    storage_path: str | None
+
+    def in_any_archive(self) -> "FeatureSet":
+        return self._replace(storage_path="*")
+
+
 class Entry(NamedTuple):
     """A cut with one supervision, and what the index keeps beside it."""
 
@@ -20,23 +33,38 @@ class Entry(NamedTuple):
     id: str
     text: str
     seconds: float
-    has_features: bool = False  # stored ones, that the model can take
+    features: FeatureSet | None = None
     unscored_words: frozenset[str] = frozenset()  # which its corpus leaves out of scoring
 
 
 class Dropped(NamedTuple):
-    """What a reader yields in place of an entry, so that nothing goes uncounted."""
+    """What a reader yields in place of an utterance that it leaves out, so that it is counted.
+
+    Give `id` and `text` if it has a transcript that should be scored: in a test set, its words
+    then count as deleted.
+    """
 
     reason: str
+    id: str = ""
+    text: str = ""
 
 
 NO_SPEECH = Dropped("tagged as no speech")
+NO_TRANSCRIPT = Dropped("no transcript")
 
 
 class Fault(NamedTuple):
     """A line that makes no sense. The source is then refused, but `check` lists them all."""
 
     message: str
+
+
+class Note(NamedTuple):
+    """What the user should know of how a source was read. Each command that opens it says so."""
+
+    kind: str
+    message: str
+    is_warning: bool = True  # whether `check` lists it among the faults
 
 
 def segment_entry(recording: Manifest, supervision: Manifest) -> Entry:

@@ -1,4 +1,4 @@
-"""GigaSpeech: `GigaSpeech.json`, which lists the segments of long recordings, and its markup."""
+"""GigaSpeech: `GigaSpeech.json`, which lists the segments of long recordings."""
 
 import codecs
 import mmap
@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from mctrain.data.readers.clips import Clip, Item
-from mctrain.data.readers.entry import NO_SPEECH, chosen_part
+from mctrain.data.readers.entry import chosen_part
 from mctrain.data.soundfiles import audio_files
 from mctrain.data.source import Source
 from mctrain.errors import UserError
@@ -17,9 +17,8 @@ from mctrain.errors import UserError
 LAYOUT = "GigaSpeech"
 OPTIONS: tuple[str, ...] = ("part",)
 # GigaSpeech's scoring leaves these out of both the reference and the hypothesis.
-FILLERS = frozenset(["UH", "UHH", "UM", "EH", "MM", "HM", "AH", "HUH", "HA", "ER"])
-PUNCTUATION_TAGS = re.compile(r"<(?:COMMA|PERIOD|QUESTIONMARK|EXCLAMATIONPOINT)>")
-_GARBAGE_TAGS = re.compile(r"<(?:SIL|MUSIC|NOISE|OTHER)>")
+FILLERS = frozenset("UH UHH UM EH MM HM AH HUH HA ER OOF HEE ACH EEE EW".split())  # noqa: SIM905
+_SEGMENT_ID = re.compile(r"(?:AUD|POD|YOU)\d{10}_S\d{7}")
 _PARTS = ("XS", "S", "M", "L", "XL", "DEV", "TEST")
 
 
@@ -58,19 +57,13 @@ def read(source: Source) -> Iterator[Item]:
     for audio in _audios(listing):
         place, path = f"{listing}, {audio.aid}", listing.parent / audio.path
         for s in (segment for segment in audio.segments if subset in segment.subsets):
-            if (text := strip_markup(s.text_tn)) is None:
-                yield NO_SPEECH
-            else:
-                clip = Clip(place, s.sid, path, text, s.speaker, s.begin_time, s.end_time)
-                yield clip._replace(recording_id=audio.aid, unscored_words=FILLERS)
+            clip = Clip(place, s.sid, path, s.text_tn, s.speaker, s.begin_time, s.end_time)
+            yield clip._replace(recording_id=audio.aid, unscored_words=FILLERS)
 
 
-def strip_markup(text: str) -> str | None:
-    """The text without its tags, or None if they say that there is no speech."""
-    if "<" not in text:
-        return text
-    words, garbage = _GARBAGE_TAGS.subn(" ", PUNCTUATION_TAGS.sub(" ", text))
-    return " ".join(words.split()) if words.strip() or not garbage else None
+def fillers_for(supervision_id: str) -> frozenset[str]:
+    """lhotse and icefall keep GigaSpeech's segment ids, which is how their manifests are known."""
+    return FILLERS if _SEGMENT_ID.match(supervision_id) else frozenset()
 
 
 def _listing(path: Path) -> Path:

@@ -6,8 +6,10 @@ lhotse's reader only warns of a missing file, which would shrink a test set unno
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item, find_audio
-from mctrain.data.readers.entry import chosen_part, text_lines
+from mctrain.data.readers.clips import Clip, Item
+from mctrain.data.readers.entry import NO_TRANSCRIPT, chosen_part, text_lines
+from mctrain.data.readers.paths import find_audio
+from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
 
 LAYOUT = "LibriSpeech"
@@ -24,11 +26,18 @@ def files(source: Source) -> Iterator[Path]:
 
 
 def read(source: Source) -> Iterator[Item]:
+    untranscribed = {str(p.with_suffix("")) for p in files(source) if _is_audio(p)}
     for transcripts in sorted(_part_folder(source).glob(_TRANSCRIPTS)):
         for place, line in text_lines(transcripts):
             name, *words = line.split()
             audio = find_audio(transcripts.parent / name)
+            untranscribed.discard(str(transcripts.parent / name))
             yield Clip(place, name, audio, " ".join(words), transcripts.parent.parent.name)
+    yield from [NO_TRANSCRIPT] * len(untranscribed)
+
+
+def _is_audio(path: Path) -> bool:
+    return path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith(".")
 
 
 def _part_folder(source: Source) -> Path:

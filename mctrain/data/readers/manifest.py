@@ -115,10 +115,10 @@ def _chosen_file(source: Source) -> Path:
         if source.part:
             raise UserError(f"{path} is a single manifest, which has no `part`. Leave it out.")
         return path
-    found = _in_folder(path)
-    matches = [f for f in found if not source.part or f"_{source.part}." in f.name]
+    manifests = _in_folder(path)
+    matches = [f for f in manifests if not source.part or f"_{source.part}." in f.name]
     if len(matches) != 1:
-        names = ", ".join(file.name for file in found)
+        names = ", ".join(file.name for file in manifests)
         raise UserError(f"{source} is not one manifest. Give the path of one of: {names}.")
     return matches[0]
 

@@ -39,7 +39,7 @@ def read(source: Source) -> Iterator[Entry | Dropped]:
             for line in lines:
                 cut = msgspec.json.decode(line, type=dict)
                 key = cut.get("id")
-                places = {field: found[key] for field, found in members.items() if key in found}
+                places = {field: tar[key] for field, tar in members.items() if key in tar}
                 if not places:
                     raise ValueError(f"no tar beside it holds cut {key}")
                 cut["custom"] = (cut.get("custom") or {}) | {_PLACES: places}
@@ -48,12 +48,13 @@ def read(source: Source) -> Iterator[Entry | Dropped]:
 
 def shards(source: Source) -> list[dict[str, Path]]:
     """Each shard's files, by the field of a cut that they hold."""
-    found = []
+    files_by_shard = []
     for cuts in sorted(Path(source.path).glob("cuts.*.jsonl*"), key=shard_number):
         number = shard_number(cuts)
         tars = {field: cuts.with_name(f"{field}.{number}.tar") for field in _FIELDS}
-        found.append({"cuts": cuts} | {field: tar for field, tar in tars.items() if tar.exists()})
-    return found
+        present = {field: tar for field, tar in tars.items() if tar.exists()}
+        files_by_shard.append({"cuts": cuts} | present)
+    return files_by_shard
 
 
 def shard_number(file: Path) -> str:

@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mctrain.data.readers.clips import Clip, Item, id_from_path, located, with_audio
-from mctrain.data.readers.entry import Fault
+from mctrain.data.readers.clips import Clip, Item, with_audio
+from mctrain.data.readers.columns import Columns
+from mctrain.data.readers.entry import Fault, Note
+from mctrain.data.readers.paths import id_from_path, located
 from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
 from mctrain.errors import UserError
@@ -19,19 +21,7 @@ LAYOUT = "a CSV or TSV table"
 OPTIONS: tuple[str, ...] = ()
 _SEPARATORS = "\t,;|"
 _ROWS_ABOVE_HEADER = 20
-# Without case, spaces or punctuation. Where a table has several, those on an earlier line win.
-_HEADINGS = {
-    "audio": (
-        "audio audiopath audiofile audiofilepath audiofilename wav wavpath wavfile wavfilename",
-        "path filepath file filename",
-    ),
-    "text": ("text transcript transcription sentence",),
-    "id": ("id", "uttid utteranceid"),
-    "speaker": ("speaker speakerid", "clientid"),
-    "start": ("start starttime begin offset",),
-    "end": ("end endtime stop",),
-    "duration": ("duration",),
-}
+_FILE_NAME = re.compile(rf"\w(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 Rows = Iterator[tuple[int, list[str]]]
 
 
@@ -44,64 +34,56 @@ def files(source: Source) -> set[Path]:
 
 
 def read(source: Source) -> Iterator[Item]:
-    return located(_clips(source), Path(source.path))
+    return located(clips(Path(source.path)), Path(source.path))
 
 
-def _clips(source: Source) -> Iterator[Item]:
-    path = Path(source.path)
-    for row in records(path):
-        if isinstance(row, Fault):
-            yield row
-            continue
-        place, written = row["place"], row["audio"]
-        try:
-            start, end = _seconds(row, "start"), _seconds(row, "end")
-            if start is not None and end is None and (duration := _seconds(row, "duration")):
-                end = start + duration
-        except ValueError:
-            yield Fault(f"{place}: start and end must be in seconds.")
-            continue
-        name, speaker = row.get("id") or id_from_path(written, start or 0), row.get("speaker")
-        clip = Clip(place, name, Path(written), row["text"], speaker, start or 0, end)
-        yield clip._replace(recording_id=id_from_path(written))
-
-
-def _seconds(row: dict[str, str], key: str) -> float | None:
-    return float(row[key].replace(",", ".")) if row.get(key) else None
-
-
-def records(path: Path) -> Iterator[dict[str, str] | Fault]:
-    """Each row's `place`, and its cells under the keys of `_HEADINGS`."""
-    columns, width, rows = _open(path)
+def clips(path: Path, known_unused: Collection[str] = ()) -> Iterator[Item]:
+    """A table's rows, with their paths as written. Unused columns are named, unless known."""
+    columns, rows = _open(path)
+    filled: set[int] = set()
     for number, cells in rows:
-        place = f"{path}, line {number}"
-        record = {key: cells[n] if n < len(cells) else "" for key, n in columns.items()}
+        place, width = f"{path}, line {number}", len(columns.headings)
+        filled.update(n for n in columns.unused if n < len(cells) and cells[n])
         if any(cells[width:]):
             yield Fault(
                 f"{place}: it has more than {width} cells. Put quotes around a text that holds the "
                 "separator."
             )
-        elif len(cells) <= columns["text"] or not record["audio"]:
+        elif len(cells) <= columns.places["text"] or not columns.cell(cells, "audio"):
             yield Fault(f"{place}: expected an audio path and a text.")
-        elif any(_has_swallowed_rows(cell) for cell in cells if "\n" in cell):
+        elif any(_FILE_NAME.search(cell.partition("\n")[2]) for cell in cells if "\n" in cell):
             yield Fault(f"{place}: a quote is not closed.")
-        else:
-            yield record | {"place": place}
+        elif cells != columns.headings:  # which joined tables repeat
+            yield _clip(place, cells, columns)
+    names = (columns.headings[n] or f"column {n + 1}" for n in sorted(filled))
+    if unused := [name for name in names if name.lower() not in known_unused]:
+        message = f"{path}: these columns are not used: {', '.join(unused)}."
+        yield Note("unused columns", message, is_warning=False)
 
 
-def _open(path: Path) -> tuple[dict[str, int], int, Rows]:
+def _clip(place: str, cells: list[str], columns: Columns) -> Clip | Fault:
+    try:
+        (start, end), channel = columns.span(cells), columns.channel(cells)
+    except ValueError as error:
+        return Fault(f"{place}: {error}")
+    written, text = columns.cell(cells, "audio"), columns.cell(cells, "text")
+    name = columns.cell(cells, "id") or id_from_path(written, start, channel)
+    speaker, recording = columns.cell(cells, "speaker") or None, id_from_path(written)
+    return Clip(place, name, Path(written), text, speaker, start, end, channel, recording)
+
+
+def _open(path: Path) -> tuple[Columns, Rows]:
     """The separator is the one under which a row is a header, or else a path and a text."""
     text = read_text(path)
     for separator in _SEPARATORS:
         rows = _rows(text, separator, path)
         for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
-            if {"audio", "text"} <= (columns := _columns(cells)).keys():
-                _refuse_doubts(cells, columns, path)
-                return columns, len(cells), rows
+            if columns := Columns.of_header(cells, path):
+                return columns, rows
     for separator in _SEPARATORS:
         _, cells = next(_rows(text, separator, path), (0, []))
         if len(cells) == 2 and cells[0].lower().endswith(AUDIO_SUFFIXES):
-            return {"audio": 0, "text": 1}, 2, _rows(text, separator, path)
+            return Columns(["audio", "text"], {"audio": 0, "text": 1}), _rows(text, separator, path)
     raise UserError(f"{path} needs a header row that names the columns `audio` and `text`.")
 
 
@@ -126,30 +108,3 @@ def _rows(text: str, separator: str, path: Path) -> Rows:
 
 def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
-
-
-def _has_swallowed_rows(cell: str) -> bool:
-    return any(suffix in cell.lower().partition("\n")[2] for suffix in AUDIO_SUFFIXES)
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]+(?:s|secs?|seconds)\W*$|[\W_]", "", heading.lower())
-
-
-def _columns(cells: list[str]) -> dict[str, int]:
-    columns: dict[str, int] = {}
-    for key, ranks in _HEADINGS.items():
-        for names in ranks:
-            for number, cell in enumerate(cells):
-                if _plain(cell) in names.split():
-                    columns.setdefault(key, number)
-    return columns
-
-
-def _refuse_doubts(cells: list[str], columns: dict[str, int], path: Path) -> None:
-    if "start" in columns and not columns.keys() & {"end", "duration"}:
-        raise UserError(f"{path} has a column of starts, and so needs one named end or duration.")
-    for key in ("audio", "text"):
-        names = next(n.split() for n in _HEADINGS[key] if _plain(cells[columns[key]]) in n.split())
-        if len(twins := [cell for cell in cells if _plain(cell) in names]) > 1:
-            raise UserError(f"{path} has the columns {' and '.join(twins)}. Rename all but one.")

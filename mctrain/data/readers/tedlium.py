@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item, find_audio, with_audio
+from mctrain.data.readers.clips import Clip, Item, with_audio
 from mctrain.data.readers.entry import NO_SPEECH, Fault, chosen_part, text_lines
+from mctrain.data.readers.paths import find_audio
+from mctrain.data.readers.tags import strip_tags
 from mctrain.data.source import Source
 
 LAYOUT = "TED-LIUM"
 OPTIONS: tuple[str, ...] = ("part",)
 _LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\d+\.?\d*)\s+(\d+\.?\d*)(?:\s+|$)(.*)")
-# Labels and tags, noises, numbers of pronunciations, and the id that ends a line in release 2.
-_MARKUP = re.compile(r"<[^>]*>|\{[^}]*\}|\(\d+\)|\(\S+-\S+\)$")
+# The labels, numbers of pronunciations, and the id that ends a line in release 2.
+_MARKUP = re.compile(r"^<[^>]*>|\(\d+\)|\(\S+-\S+\)$")
 _SPLIT_CONTRACTION = re.compile(r" (?='(?:s|t|d|m|ll|re|ve|clock)\b)", re.IGNORECASE)
 
 
@@ -34,13 +36,14 @@ def read(source: Source) -> Iterator[Item]:
                 continue
             talk, channel, speaker, start, end, written = fields.groups()
             text = _SPLIT_CONTRACTION.sub("", " ".join(_MARKUP.sub(" ", written).split()))
-            if not text or text.lower() == "ignore_time_segment_in_scoring":
+            if strip_tags(text).lower() in ("", "ignore_time_segment_in_scoring"):
                 yield NO_SPEECH
                 continue
             name = f"{talk}-{round(100 * float(start)):07}-{round(100 * float(end)):07}"
             audio = find_audio(transcript.parents[1] / "sph" / talk)
             side = int(channel.upper() in ("2", "B"))
-            yield Clip(place, name, audio, text, speaker, float(start), float(end), side, talk)
+            span = float(start), float(end)
+            yield Clip(place, name, audio, text, speaker, *span, recording_id=talk, side=side)
 
 
 def _transcripts(source: Source) -> list[Path]:

@@ -1,8 +1,9 @@
 """Reads all of a corpus's audio on several cores, for its faults and its fingerprints."""
 
 import hashlib
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import chain, starmap
+from pathlib import Path
 
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
@@ -16,6 +17,7 @@ from mctrain.features.frontend import Frontend
 from mctrain.terminal import with_progress
 
 _ROWS_AT_ONCE = 100
+_MAX_LENGTHS = 10_000
 _Row = tuple[int, int, tuple[str, str] | None]  # as the fields of `AudioScan`
 
 
@@ -30,7 +32,8 @@ class AudioScan:
 
 def scan_audio(corpus: Corpus, role: str, frontend: Frontend, workers: int) -> AudioScan:
     parts = np.array_split(corpus.rows, -(-len(corpus.rows) // _ROWS_AT_ONCE))
-    workers *= len(parts) > 1
+    if len(parts) == 1:
+        workers = 0
     loader = DataLoader(
         _Scanner(corpus, frontend), None, sampler=parts, num_workers=workers, collate_fn=list
     )
@@ -47,11 +50,13 @@ def scan_audio(corpus: Corpus, role: str, frontend: Frontend, workers: int) -> A
 class _Scanner(Dataset):
     corpus: Corpus
     frontend: Frontend
+    lengths: dict[Path, float] = field(default_factory=dict)  # of the files seen lately
 
     def __getitem__(self, rows: np.ndarray) -> list[_Row]:
-        return list(
-            map(self._scan, self.corpus.utterances(rows), self.corpus.id_hashes[rows].tolist())
-        )
+        pairs = zip(self.corpus.utterances(rows), self.corpus.id_hashes[rows].tolist(), strict=True)
+        if len(self.lengths) > _MAX_LENGTHS:
+            self.lengths.clear()
+        return list(starmap(self._scan, pairs))
 
     def _scan(self, utterance: Utterance, id_hash: int) -> _Row:
         label = _fingerprint(f"{id_hash | COPY_BITS} {utterance.text}".encode())
@@ -60,6 +65,7 @@ class _Scanner(Dataset):
                 values = utterance.stored_features()
             else:
                 utterance.refuse_silence(values := utterance.samples())
+                utterance.check_recording(self.lengths)
         except UserError as error:
             return 0, label, (utterance.cut.id, str(error))
         return _fingerprint(values.tobytes()), label, None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, product
 
 import numpy as np
@@ -11,11 +12,13 @@ from mctrain.config.trainer_arguments import check_arguments
 from mctrain.data.corpus import Corpus
 from mctrain.data.index import BadLines, Index
 from mctrain.data.noise import NOISE, Noise
-from mctrain.data.source import source_list
+from mctrain.data.notes import collected_warnings
+from mctrain.data.source import Source, source_list
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
 from mctrain.prepare.check.audio_scan import AudioScan, scan_audio
 from mctrain.prepare.check.findings import Findings
+from mctrain.prepare.check.texts import check_texts
 from mctrain.prepare.setup import Setup, missing_paths
 
 _Sets = dict[tuple[str, str], Corpus]  # by name and role
@@ -32,44 +35,59 @@ def check(config: Config, workers: int) -> Findings:
     scans = {}
     for (name, role), corpus in sets.items():
         findings.cuts += len(corpus.rows)
-        own = scans[name, role] = scan_audio(corpus, role, frontend, workers)
-        for cut, fault in own.faults:
+        scan = scans[name, role] = scan_audio(corpus, role, frontend, workers)
+        for cut, fault in scan.faults:
             findings.warn("bad audio", fault, name, role, cut)
         if role == "train":
-            is_bad = own.content == 0
+            is_bad = scan.content == 0
             _check_budget(name, is_bad[drawn[name]] if name in drawn else is_bad, config, findings)
-        elif own.faults:
+        elif scan.faults:
             _check_whole(corpus, role, frontend, findings)
         if name != NOISE:
-            _check_listing(corpus, role, config, findings)
+            _check_listing(corpus, role, findings)
+            check_texts(corpus, role, config, setup and setup.spec, findings)
     _check_overlap(sets, scans, findings)
     return findings
 
 
 def _open_sets(config: Config, findings: Findings) -> Iterator[tuple[tuple[str, str], Corpus]]:
-    """A source with bad lines is still opened, for the sake of its other lines."""
     for name, settings in config.corpora.items():
         for role in ("train", "valid", "test"):
-            indexes = []
-            try:
-                for source in filter(lambda s: s.exists, source_list(getattr(settings, role))):
-                    try:
-                        indexes.append(Index.open(source, config.data))
-                    except BadLines as error:
-                        for fault in error.faults:
-                            findings.refuse("bad line", fault, name, role)
-                        indexes += [error.index] if error.index else []
-                    except UserError as error:
-                        findings.refuse("bad source", error, name, role)
-                if indexes:
+            sources = [source for source in source_list(getattr(settings, role)) if source.exists]
+            with _noting(findings, name, role):
+                if indexes := list(_open_sources(sources, name, role, config, findings)):
                     yield (name, role), Corpus.of(name, indexes)
-            except UserError as error:
-                findings.refuse("bad source", error, name, role)
-    try:
+    with _noting(findings, NOISE, "train"):
         if noise := Noise.open(config.noise, config.data):
             yield (NOISE, "train"), noise.corpus
-    except UserError as error:
-        findings.refuse("bad source", error, NOISE)
+
+
+def _open_sources(
+    sources: list[Source], name: str, role: str, config: Config, findings: Findings
+) -> Iterator[Index]:
+    """A source with bad lines is still opened, for the sake of its other lines."""
+    for source in sources:
+        try:
+            yield Index.open(source, config.data)
+        except BadLines as error:
+            for fault in error.faults:
+                findings.refuse("bad line", fault, name, role)
+            if error.index:
+                yield error.index
+        except UserError as error:
+            findings.refuse("bad source", error, name, role)
+
+
+@contextmanager
+def _noting(findings: Findings, name: str, role: str) -> Iterator[None]:
+    """Lists the readers' warnings, and an error that ends the opening of a set."""
+    with collected_warnings() as notes:
+        try:
+            yield
+        except UserError as error:
+            findings.refuse("bad source", error, name, role)
+    for note in notes:
+        findings.warn(note.kind, note.message, name, role)
 
 
 def _check_setup(config: Config, sets: _Sets, findings: Findings) -> Setup | None:
@@ -102,10 +120,7 @@ def _check_setup(config: Config, sets: _Sets, findings: Findings) -> Setup | Non
     return setup
 
 
-def _check_listing(corpus: Corpus, role: str, config: Config, findings: Findings) -> None:
-    rules = config.head_configs()[config.head_of(corpus.name)].text
-    empty = corpus.rows[np.array([not rules(text) for text in corpus.texts()])]
-    findings.warn_of_rows("empty text", "its text has no words.", corpus, role, empty)
+def _check_listing(corpus: Corpus, role: str, findings: Findings) -> None:
     _, first, copies = np.unique(corpus.id_hashes, return_index=True, return_counts=True)
     repeated, message = np.sort(first[copies > 1]), f"its id is in {role} more than once."
     findings.warn_of_rows("duplicate id", message, corpus, role, repeated)
@@ -136,9 +151,9 @@ def _check_overlap(
     trained = [name for name, role in sets if role == "train"]
     scored = [(name, role) for name, role in sets if role != "train"]
     for name, (other_name, role) in product(trained, scored):
-        corpus, own, other = sets[name, "train"], scans[name, "train"], scans[other_name, role]
-        shared = np.isin(own.content, other.content) & (own.content != 0)
+        corpus, scan, other = sets[name, "train"], scans[name, "train"], scans[other_name, role]
+        shared = np.isin(scan.content, other.content) & (scan.content != 0)
         if name == other_name:
-            shared |= np.isin(own.label, other.label)
+            shared |= np.isin(scan.label, other.label)
         message = f"it is also in {other_name}'s {role} set."
         findings.warn_of_rows("also scored", message, corpus, "train", corpus.rows[shared])

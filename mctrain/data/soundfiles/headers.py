@@ -1,0 +1,132 @@
+"""Whether a file's header tells the truth about its length, from a few of its bytes."""
+
+import io
+import os
+import struct
+from typing import BinaryIO, NamedTuple
+
+from mctrain.data.soundfiles.audio_file import AudioFault
+
+_SCAN_BYTES = 2**20
+_SPARE_BYTES = 4096  # after a WAV's data, too few to hold a word
+_MAX_CHUNKS = 100
+_ID3V1_BYTES = 128
+_OGG_PAGE, _OGG_FIRST_PAGE = b"OggS\0", b"OggS\0\x02"
+_OGG_LAST_PAGE_FLAG = 4
+_OGG_SAMPLES = 8
+_FLAC_START = b"fLaC\0\0\0\x22"
+_MP3_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
+
+
+class Content:
+    """A file's bytes by their offset. Reading them leaves its position as it is."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self.size = file, size
+        self.head = self.at(0, 512)
+
+    def at(self, offset: int, count: int) -> bytes:
+        if isinstance(self._file, io.BytesIO):
+            return self._file.getvalue()[offset : offset + count]
+        return os.pread(self._file.fileno(), count, offset)
+
+
+class Mp3Header(NamedTuple):
+    """What an MP3's Xing frame states."""
+
+    seconds: float
+    covers_the_file: bool
+
+
+def starts_as_mp3(content: Content) -> bool:
+    return content.head.startswith(b"ID3") or content.head[:2] >= b"\xff\xe0"
+
+
+def mp3_header(content: Content) -> Mp3Header | None:
+    """Without a Xing frame, an MP3's length can only be guessed from its first bit rate."""
+    start = 0
+    if content.head.startswith(b"ID3"):  # its size has 7 bits a byte
+        start = 10 + sum(byte << 7 * n for n, byte in enumerate(content.head[9:5:-1]))
+    frame = content.at(start, 64).ljust(64, b"\0")
+    place = max(frame.find(b"Xing", 0, 42), frame.find(b"Info", 0, 42))
+    version, rate_code = frame[1] >> 3 & 3, frame[2] >> 2 & 3
+    if place < 0 or frame[0] != 0xFF or version == 1 or rate_code == 3:
+        return None
+    flags, frames, size = struct.unpack_from(">3I", frame, place + 4)
+    if flags & 3 != 3 or not frames:
+        return None
+    seconds = frames * (1152 if version == 3 else 576) / _MP3_RATES[version][rate_code]
+    return Mp3Header(seconds, content.size - start - size in (0, _ID3V1_BYTES))
+
+
+def wav_goes_on(content: Content) -> bool:
+    """Whether samples follow the data's stated end, as when a recorder was killed."""
+    place = 12
+    for _ in range(_MAX_CHUNKS):
+        header = content.head[place : place + 8] if place < 500 else content.at(place, 8)
+        if len(header) < 8:
+            return False
+        name, size = struct.unpack("<4sI", header)
+        place += 8 + size + size % 2
+        if name == b"data":
+            break
+    else:
+        return False
+    if content.size - place <= (_SPARE_BYTES if size else 0):
+        return False
+    # Some writers leave out the byte that pads a chunk of odd size.
+    following = [content.at(place - pad, 8).ljust(8, b"\0") for pad in range(1 + size % 2)]
+    if any(header.startswith(b"RIFF") for header in following):
+        raise _joined("WAV")
+    return not any(_starts_chunk(header, content.size - place) for header in following)
+
+
+def ogg_has_several_streams(content: Content) -> bool:
+    """As joined files and video have. Raises AudioFault if the last stream does not end."""
+    tail = content.at(max(0, content.size - 2**16), 2**16)
+    page = _OGG_PAGE + tail.rpartition(_OGG_PAGE)[2]
+    # A page has 27 bytes, the last of which counts the sizes of the segments that follow.
+    is_whole = len(page) >= 27 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
+    if not (is_whole and page[5] & _OGG_LAST_PAGE_FLAG):
+        raise AudioFault("is cut short: its Ogg stream stops before its last page")
+    if _OGG_FIRST_PAGE in content.at(1, min(_SCAN_BYTES, content.size)):
+        return True
+    # Of a long file only samples are read. In one stream, pages share a serial number and count up.
+    places = range(_SCAN_BYTES, content.size, content.size // _OGG_SAMPLES + 1)
+    samples = (content.at(place, 2**14).partition(_OGG_PAGE) for place in places)
+    pages = [content.head, *(mark + rest for _, mark, rest in samples if len(rest) >= 27), page]
+    serials, numbers = zip(*(struct.unpack_from("<2I", page, 14) for page in pages), strict=True)
+    return len(set(serials)) > 1 or list(numbers) != sorted(numbers)
+
+
+def refuse_joined_flac(content: Content) -> None:
+    """Reads the whole file."""
+    for start in range(8, content.size, _SCAN_BYTES):
+        if _FLAC_START in content.at(start, min(_SCAN_BYTES + len(_FLAC_START), content.size)):
+            raise _joined("FLAC")
+
+
+def refuse_truncated_caf(content: Content) -> None:
+    place = 8
+    for _ in range(_MAX_CHUNKS):
+        if len(header := content.at(place, 12)) < 12:
+            return
+        name, size = struct.unpack(">4sq", header)
+        if size < 0:  # which says that the data goes on to the end
+            return
+        if (place := place + 12 + size) > content.size and name == b"data":
+            raise AudioFault(f"is cut short: it has {content.size:,} of {place:,} bytes")
+        if place > content.size:
+            return
+
+
+def _starts_chunk(header: bytes, bytes_left: int) -> bool:
+    name, size = struct.unpack("<4sI", header)
+    return name.startswith(b"ID3") or (all(32 <= byte < 127 for byte in name) and size < bytes_left)
+
+
+def _joined(kind: str) -> AudioFault:
+    return AudioFault(
+        f"is several {kind} files joined end to end, which the format does not allow. Join their "
+        "samples instead, as sox does"
+    )
