@@ -18,7 +18,7 @@ from mctrain.lattice import TokenPath
 from mctrain.text import BLANK
 
 # For each frame. The first keeps it off its neighbours' speech, and the second out of the pauses.
-_SPEECH_COST, _PAUSE_COST = 2.0, 0.2
+_SPEECH_COST, _PAUSE_COST = 1.0, 0.3
 _LOUD = 0.5
 
 
