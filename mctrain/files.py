@@ -5,9 +5,7 @@ import hashlib
 import os
 import re
 import shutil
-import unicodedata
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -67,18 +65,6 @@ def file_name(text: str) -> str:
     return (
         f"{name[:_MAX_NAME_BYTES].decode(errors='ignore')}~{hashlib.sha256(name).hexdigest()[:16]}"
     )
-
-
-class DistinctNames:
-    """Turns any texts into file names that stay in their folder, and differ on any file system."""
-
-    def __init__(self) -> None:
-        self._uses: Counter[str] = Counter()
-
-    def __call__(self, text: str) -> str:
-        name = escaped(text, _UNSAFE).encode()[:_MAX_NAME_BYTES].decode(errors="ignore") or "%"
-        self._uses[key := unicodedata.normalize("NFC", name).casefold()] += 1
-        return name if self._uses[key] == 1 else f"{name}~{self._uses[key]}"
 
 
 @contextmanager

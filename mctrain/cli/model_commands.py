@@ -13,6 +13,7 @@ from mctrain.cli.options import (
     Overwrite,
     Part,
     SourceText,
+    check_needs,
     load_model,
 )
 from mctrain.cli.search_options import search_options
@@ -34,11 +35,18 @@ def transcribe(
         TextFormat, Option(help="text and json give a line for each file.")
     ] = TextFormat.text,
     out: Annotated[Path | None, Option(help="Write a file for each input to this folder.")] = None,
+    parents: Annotated[
+        bool, Option("--parents", help="Under --out, repeat the folders of each path as typed.")
+    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Print what is said in audio files. The exit status is 2 if any could not be read."""
-    from mctrain.cli.transcribe import transcribe_paths
+    from mctrain.cli.transcribe import Destination, transcribe_paths
 
-    if not transcribe_paths(load_model(model), audio, head, format, out, search):
+    check_needs("--out", out, {"--parents": parents, "--overwrite": overwrite})
+    check_needs("--format json", format == "json", {"--n-best": search.n_best > 1})
+    destination = Destination(format, out, parents, overwrite)
+    if not transcribe_paths(model, audio, head, search, destination):
         raise Exit(2)
 
 
@@ -59,17 +67,24 @@ def align(
         Option(help="Write the manifest without this many, or this share, of the worst fits."),
     ] = None,
     allow_commands: AllowCommands = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Time each word of a corpus, and rank its texts by their fit."""
+    from mctrain.cli.inputs import input_files
     from mctrain.cli.sources import open_corpus
     from mctrain.cli.tables import print_alignment_summary
     from mctrain.inference.alignment.aligner import Aligner
-    from mctrain.inference.alignment.corpus import align_corpus
+    from mctrain.inference.alignment.corpus import align_corpus, alignment_paths
 
-    require(0 <= (drop_worst or 0) < 1e12, "--drop-worst", "0 or more", drop_worst)
+    if drop_worst is not None:
+        is_valid = drop_worst >= 0 and (drop_worst < 1 or drop_worst.is_integer())
+        require(is_valid, "--drop-worst", "a share from 0 to below 1, or a count", drop_worst)
     aligner = Aligner.of(load_model(model).network, head, output)
     corpus = open_corpus(source, part, allow_commands)
-    summary = align_corpus(aligner, corpus, out, format or ["jsonl"], drop_worst)
+    formats = format or ["jsonl"]
+    with OutputGuard("align", out, input_files(model, corpus), overwrite) as guard:
+        guard.check(alignment_paths(corpus, out, formats, drop_worst))
+        summary = align_corpus(aligner, corpus, out, formats, drop_worst)
     print_alignment_summary(summary, out)
     if not summary.aligned:
         raise UserError("no utterance could be aligned.")

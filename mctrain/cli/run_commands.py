@@ -32,14 +32,19 @@ def import_source(
         bool, Option("--features", help="Precompute fbank, into NAME.lca.")
     ] = False,
     allow_commands: AllowCommands = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a corpus of any known layout as lhotse cuts."""
+    from mctrain.cli.inputs import input_files
     from mctrain.cli.sources import open_corpus
-    from mctrain.data.export_cuts import write_cuts
+    from mctrain.data.export_cuts import cuts_paths, write_cuts
     from mctrain.terminal import say
 
+    outputs = cuts_paths(out, features)
     corpus = open_corpus(source, part, allow_commands)
-    faults = write_cuts(corpus, out, origin, features)
+    with OutputGuard("import", out.parent, input_files(corpus), overwrite) as guard:
+        guard.check(outputs)
+        faults = write_cuts(corpus, out, origin, features)
     for reason in (*(f"{count:,}: {why}" for why, count in corpus.dropped.items()), *faults):
         say(f"Left out {reason}")
     say(f"Wrote {len(corpus.rows) - len(faults):,} cuts to {out}")

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -15,7 +14,6 @@ from mctrain.errors import UserError
 from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.encoding import Encoded, Padded, encode
 from mctrain.inference.long_form import joined, own_words
-from mctrain.inference.reading import input_blocks
 from mctrain.inference.segments import Segment, split_at_pauses
 from mctrain.models.recognizer import Recognizer
 
@@ -28,10 +26,6 @@ class Transcriber:
     model: Recognizer
     search: Search
     with_times: bool = True
-
-    def files(self, paths: Iterable[Path]) -> Iterator[Hypothesis | UserError]:
-        """A result for each path, in order. A file that cannot be read gives the reason."""
-        return self.inputs(input_blocks(path, self.model.frontend) for path in paths)
 
     def inputs(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[Hypothesis | UserError]:
         """Each utterance is consecutive blocks of the encoder's input, and may raise UserError."""

@@ -55,9 +55,10 @@ def _examples(model: Recognizer, corpus: Corpus, evaluation: Evaluation) -> dict
             "words": decoded.score.words,
             "pairs": word_pairs,
         }
-        [utterance] = corpus.utterances(np.array([decoded.row]))
-        if not decoded.fault and 0 < utterance.cut.duration <= _MAX_SECONDS:
-            example |= _audio(utterance) | _picture(aligner, utterance)
+        if not decoded.fault:
+            [utterance] = corpus.utterances(np.array([decoded.row]))
+            if 0 < utterance.cut.duration <= _MAX_SECONDS:
+                example |= _audio(utterance) | _picture(aligner, utterance)
         worst.append(example)
     return {
         "confusions": [[*pair, count] for pair, count in confusions.most_common(_CONFUSIONS)],

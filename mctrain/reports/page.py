@@ -6,7 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from mctrain.files import write_text
+from mctrain.evaluation.notes import score_notes
+from mctrain.files import printable, write_text
 from mctrain.reports.charts import Line, chart, color
 from mctrain.reports.run_data import RunData, read_runs
 
@@ -36,12 +37,19 @@ def write_report(folders: Sequence[Path], path: Path, examples: bool = True) -> 
     page = templates.get_template("report.html").render(
         runs=runs,
         color=color,
+        notes=_notes,
         corpora=corpora,
         scored=list(dict.fromkeys(name for run in runs for name in run.results)),
         differing=[key for key in keys if len({str(run.settings.get(key)) for run in runs}) > 1],
         charts=[*_charts(runs, corpora), ("Learning rate and throughput", _run_charts(runs))],
     )
-    write_text(path, page)
+    write_text(path, printable(page))
+
+
+def _notes(run: RunData) -> list[str]:
+    """What its scores are of. Older runs did not store that."""
+    described = {name: entry for name, entry in run.results.items() if "role" in entry}
+    return list(score_notes(described)) if described else []
 
 
 def _charts(

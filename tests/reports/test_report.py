@@ -13,11 +13,10 @@ def sweep(run, tiny, speech, tmp_path):
     cuts = [json.loads(line) for line in copy.read_text().splitlines()[:3]]
     for cut in cuts:
         cut["id"] += HOSTILE
-        cut["supervisions"][0]["text"] += " <b>&amp;"
+        cut["supervisions"][0]["text"] += " extra"
     copy.write_text("\n".join(map(json.dumps, cuts)))
     overrides = [
         f"corpora.digits.valid={copy}",
-        "head.text.punctuation=keep",
         "trainer={max_steps:4,val_check_interval:2,log_every_n_steps:1}",
     ]
     for seed in (1, 2):
@@ -32,8 +31,9 @@ def test_a_page_holds_the_results_and_users_text_stays_text(sweep, run):
     one, both = ((sweep / name).read_text() for name in ("sweep/1/report.html", "both.html"))
     for page in (one, both):
         assert f"{wer:.2f}%" in page
+        assert ">valid<" in page
+        assert "Search: transducer" in page
         assert "&lt;img src=x" in page
-        assert "&lt;B&gt;&amp;AMP;" in page
         assert HOSTILE not in page
     assert (one.count("<audio"), both.count("<audio")) == (3, 6)
     assert (one.count(">loss per frame<"), one.count(">validation WER, %<")) == (2, 2)
@@ -75,13 +75,14 @@ def test_in_a_browser_it_fits_plays_and_fetches_nothing(sweep):
 
 
 def stored_run(folder, wers, config="seed: 1"):
-    """A run folder as the report reads it, with one substitution."""
+    """A run folder as the report reads it, with two substitutions."""
     folder.mkdir()
     (folder / "config.yaml").write_text(config)
     train = {"mix/share/a": 1, "train/learning_rate": 1e-3, "train/audio_seconds_per_second": 90}
     lines = [{"step": 100 * n, "valid/wer/a": wer, **train} for n, wer in enumerate(wers, 1)]
     (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)) + '\n{"step": 9')
-    worst = {"id": "secret", "errors": 1, "words": 1, "pairs": [["SIX", "EIGHT"]], "audio": "AA"}
+    pairs = [["SIX", "EIGHT"], ["<B>", "&AMP;"]]
+    worst = {"id": "secret", "errors": 2, "words": 2, "pairs": pairs, "audio": "AA"}
     examples = {"a": {"confusions": [["SIX", "EIGHT", 1]], "worst": [worst]}}
     (folder / "examples.json").write_text(json.dumps(examples))
     return folder
@@ -96,6 +97,7 @@ def text_of(run, *arguments):
 def test_a_substitutions_words_stand_apart_and_rate_and_throughput_show(run, tmp_path):
     text = text_of(run, stored_run(tmp_path / "one", [100, 8]))
     assert all(part in text for part in ("SIX → EIGHT", "learning rate", "audio per second"))
+    assert "&lt;B&gt; → &amp;AMP;" in text
 
 
 def test_a_sweeps_axis_fits_the_differences_between_its_runs(run, tmp_path):
