@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from mctrain.errors import UserError
+from mctrain.errors import UserError, suggest
 
 T = TypeVar("T")
 
@@ -48,6 +48,12 @@ class Registry(Generic[T]):
                 ) from error
             self.register(name, part)
         return self._parts.get(name)
+
+    def __getitem__(self, name: str) -> T:
+        if (part := self.get(name)) is None:
+            advice = suggest(name, self.names()) if self.names() else ""
+            raise UserError(f"no installed package adds {name} to {self.group}. {advice}".strip())
+        return part
 
     def all(self) -> dict[str, T]:
         """Every part, with all plug-ins imported."""

@@ -1,22 +1,31 @@
 """Turns plain settings into their dataclasses, and names whatever is wrong with them."""
 
 import dataclasses
+from functools import reduce
+from operator import or_
 from types import UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from mctrain.errors import UserError, suggest
+from mctrain.models.encoder import EncoderConfig
+from mctrain.models.encoders import ENCODERS
 
 
 def parse(kind: Any, value: object, name: str = "") -> Any:
     """`value` as a `kind`. `name` is its dotted place in the config."""
-    arms = get_args(kind) if isinstance(kind, UnionType) else (kind,)
-    if isinstance(value, dict) and len(arms) > 1 and all(hasattr(arm, "kind") for arm in arms):
-        kinds = {arm.kind: arm for arm in arms}
-        if (chosen := value.get("kind", arms[0].kind)) not in kinds:
+    arms = get_args(kind) if get_origin(kind) in (UnionType, Union) else (kind,)
+    if kind is EncoderConfig and isinstance(value, dict):
+        if (chosen := value.get("kind", "conformer")) not in (kinds := ENCODERS.names()):
             raise UserError(f"{name}.kind cannot be {chosen!r}. {suggest(chosen, kinds)}")
-        arms = (kinds[chosen],)
+        arms = (ENCODERS[chosen],)
+    if mappings := [arm for arm in arms if get_origin(arm) is dict and len(arms) > 1]:
+        # A mapping of names, unless it has a key of a section that may stand in its place.
+        keys = {key for arm in arms if dataclasses.is_dataclass(arm) for key in get_type_hints(arm)}
+        is_named = isinstance(value, dict) and not keys & value.keys()
+        others = (arm for arm in arms if arm not in mappings)
+        return parse(mappings[0] if is_named else reduce(or_, others), value, name)
     for arm in arms:
         if isinstance(value, dict) and dataclasses.is_dataclass(arm):
             return _parse_section(arm, value, f"{name}." if name else "")
@@ -25,8 +34,10 @@ def parse(kind: Any, value: object, name: str = "") -> Any:
             return {parse(key, k, name): parse(item, v, f"{name}.{k}") for k, v in value.items()}
         if isinstance(value, list) and get_origin(arm) is list:
             return [parse(get_args(arm)[0], v, f"{name}[{i}]") for i, v in enumerate(value)]
-    if str in arms and int not in arms and type(value) in (int, float):
+    if str in arms and int not in arms and type(value) is int:
         return str(value)  # a folder, a part or a corpus can be named 100
+    if str in arms and float not in arms and type(value) is float:
+        raise UserError(f"{name} was read as the number {value}. Put it in quotes.")
     if get_origin(kind) is Literal and value not in get_args(kind):
         raise UserError(f"{name} cannot be {value!r}. {suggest(value, get_args(kind))}")
     try:

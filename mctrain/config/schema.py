@@ -15,7 +15,7 @@ from mctrain.errors import UserError, require, suggest
 from mctrain.features.augment import AugmentConfig
 from mctrain.mixing.config import BatchConfig, MixConfig
 from mctrain.mixing.quotas import check_weights, is_trained
-from mctrain.models.recognizer import AnyEncoderConfig
+from mctrain.models.encoder import EncoderConfig
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Config:
     name: str
     run_dir: str
     data_root: str
-    encoder: AnyEncoderConfig
+    encoder: EncoderConfig
     trainer: dict[str, Any]  # arguments of Lightning's Trainer
     corpora: dict[str, CorpusConfig] = field(default_factory=dict)
     head: HeadConfig = field(default_factory=HeadConfig)  # the settings of every head

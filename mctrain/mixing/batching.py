@@ -43,7 +43,7 @@ def bucket_batches(draws: Draws, members: np.ndarray, limits: Limits, ranks: int
     dealt, sizes = [], []
     end = len(members)
     while end:
-        start, needed = _next_bucket(frames[:end], copies[:end], limits.max_frames, widest)
+        start, needed = _next_bucket(frames[:end], copies[:end], limits, widest)
         bucket, _ = sort_by(draws.lot, members[start:end])
         # Each cut fits alone, even where one's frames and another's tokens do not fit together.
         capacity = max(1, limits.capacity_of(frames[end - 1], draws.tokens[bucket].max()))
@@ -86,13 +86,13 @@ def deal(members: np.ndarray, sizes: np.ndarray, ranks: int) -> tuple[np.ndarray
 
 
 def _next_bucket(
-    frames: np.ndarray, copies: np.ndarray, max_frames: int, widest: int
+    frames: np.ndarray, copies: np.ndarray, limits: Limits, widest: int
 ) -> tuple[int, int]:
     """Where the bucket of the longest cuts starts, and how many batches their copies need.
 
     A bucket holds a whole number of full batches, so only the last one is left part empty.
     """
-    capacity = max_frames // int(frames[-1])
+    capacity = int(limits.audio_capacity(frames[-1]))
     shortest_alike = frames.dtype.type(math.ceil(frames[-1] * (1 - _BUCKET_WIDTH)))
     alike = len(frames) - int(np.searchsorted(frames, shortest_alike))
     batches = max(_MIN_BUCKET_BATCHES, alike // capacity)

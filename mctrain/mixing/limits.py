@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,18 @@ from mctrain.mixing.config import BatchConfig
 
 FRAMES_PER_SECOND = 100
 _ROUNDING = 1e-6  # 1.1 s is 110 frames, though 1.1 * 100 > 110
+SLOT_FRAMES = 8  # a packed utterance starts on a whole frame of a Conformer's half-rate layers
+_GAP_FRAMES = 512  # by which a packed batch is longer than batch.max_seconds
 
 
 def to_frames(seconds: np.ndarray) -> np.ndarray:
     """Durations in 10 ms frames, the planner's unit. Rounding up keeps the limits hard."""
     return np.ceil(seconds * FRAMES_PER_SECOND - _ROUNDING).astype(np.int32)
+
+
+def packed_slots(frames: Any) -> Any:
+    """The frames that utterances take in a packed sequence, each with the gap that follows it."""
+    return (frames // SLOT_FRAMES + 1) * SLOT_FRAMES
 
 
 @dataclass(frozen=True)
@@ -26,9 +34,21 @@ class Limits:
     def max_frames(self) -> int:
         return int(self.config.max_seconds * FRAMES_PER_SECOND + _ROUNDING)
 
+    @property
+    def packed_frames(self) -> int:
+        """The one length of packed batches. It binds on every device, so all have one plan."""
+        return (self.max_frames + _GAP_FRAMES) // SLOT_FRAMES * SLOT_FRAMES
+
+    def audio_capacity(self, frames: Any) -> Any:
+        """How many rows of these frames fit, both padded and packed."""
+        rows = self.max_frames // np.maximum(frames, 1, dtype=np.int64)
+        if self.config.size_rules is not None:  # the packed length then follows the rules
+            return rows
+        return np.minimum(rows, self.packed_frames // packed_slots(frames))
+
     def capacity(self, frames: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """How many rows a batch can have if they are padded to these frames and tokens."""
-        rows = self.max_frames // np.maximum(frames, 1, dtype=np.int64)
+        rows = self.audio_capacity(frames)
         if self.config.max_tokens:
             rows = np.minimum(rows, self.config.max_tokens // np.maximum(tokens, 1, dtype=np.int64))
         if self.config.max_lattice:

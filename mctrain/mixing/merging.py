@@ -6,7 +6,7 @@ import numpy as np
 
 from mctrain.mixing.batching import Batches, deal, sort_by
 from mctrain.mixing.draws import Draws
-from mctrain.mixing.limits import Limits, to_frames
+from mctrain.mixing.limits import Limits, packed_slots, to_frames
 from mctrain.mixing.pool import Pool
 from mctrain.mixing.size_rules import SizeRules
 
@@ -28,6 +28,15 @@ class Merger:
             ):
                 sizes.append(length)
         self.example_sizes = np.array(sizes[::-1], np.int32)
+
+    def packed_frames(self) -> int:
+        """The length of the largest minibatch when it is packed."""
+        lengths = [0]
+        for size in self.example_sizes.tolist():
+            capacity = self.limits.capacity_of(size, 1)
+            rows = max(self.rules.minibatches(size, capacity, capacity), default=0)
+            lengths.append(rows * int(packed_slots(size)))
+        return max(lengths)
 
     def merge(
         self, draws: Draws, members: np.ndarray, ranks: int, rng: np.random.Generator

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from mctrain.errors import UserError
 from mctrain.mixing.batching import Batches, bucket_batches
 from mctrain.mixing.config import MixConfig, Weight
 from mctrain.mixing.draws import Cycle, Draws, draw
-from mctrain.mixing.limits import Limits
+from mctrain.mixing.limits import SLOT_FRAMES, Limits, packed_slots, to_frames
 from mctrain.mixing.merging import Merger
 from mctrain.mixing.ordering import order_steps
 from mctrain.mixing.pool import Pool
@@ -37,6 +38,12 @@ class Plan:
         batch = self.order[step] * self.ranks + rank
         return self.draws[self.batches.members[self.starts[batch] : self.starts[batch + 1]]]
 
+    def step_corpora(self, step: int) -> np.ndarray:
+        """The pools that any rank draws on in this step."""
+        first = self.order[step] * self.ranks
+        members = self.batches.members[self.starts[first] : self.starts[first + self.ranks]]
+        return np.unique(self.draws.corpus[members])
+
     def padded_frames(self, step: int, rank: int) -> int:
         return int(self.batches.padded_frames[self.order[step] * self.ranks + rank])
 
@@ -59,6 +66,22 @@ class Planner:
         self._cycles = [Cycle(pool, config.unit, seed) for pool in pools]
         rules = limits.config.parsed_size_rules()
         self.merger = Merger(pools, rules, limits) if rules else None
+
+    @cached_property
+    def packed_frames(self) -> int:
+        """The length, in frames of 10 ms, of a packed sequence that holds any batch."""
+        if self.merger:
+            return self.merger.packed_frames()
+        if self.config.sampler == "plan":
+            return self.limits.packed_frames
+        # lhotse knows nothing of gaps, and each of its samplers may pass the limit by a cut.
+        seconds = np.concatenate([pool.columns.seconds[pool.rows] for pool in self.pools])
+        speeds = [1.0, *self.limits.speeds]
+        shortest, longest = to_frames(
+            np.array([seconds.min() / max(speeds), seconds.max() / min(speeds)])
+        )
+        frames = self.limits.max_frames + len(self.pools) * longest
+        return int(packed_slots(frames + SLOT_FRAMES * (frames // shortest)))
 
     def spans(self, epoch: int) -> list[range]:
         """For each pool, the positions in its endless cycle that the epoch takes."""

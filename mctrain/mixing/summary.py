@@ -48,6 +48,8 @@ class PlanSummary:
     steps: int
     padding: float  # the share of the batches' frames that is not audio
     max_batch_seconds: float
+    packed_seconds: float  # the one length to which a GPU packs them
+    packed_fill: float  # the share of that which is audio
     merging: MergeSummary | None
 
 
@@ -74,14 +76,17 @@ def summarize(planner: Planner, plan: Plan) -> PlanSummary:
         for i, pool in enumerate(planner.pools)
     }
     padded = batches.sizes.astype(np.int64) * batches.padded_frames
+    frames = plan.draws.frames.sum(where=batched, dtype=np.int64)
     return PlanSummary(
         epoch=plan.epoch,
         ranks=plan.ranks,
         unit=planner.config.unit,
         corpora=corpora,
         steps=plan.steps,
-        padding=float(1 - plan.draws.frames.sum(where=batched, dtype=np.int64) / padded.sum()),
+        padding=float(1 - frames / padded.sum()),
         max_batch_seconds=float(padded.max() / FRAMES_PER_SECOND),
+        packed_seconds=planner.packed_frames / FRAMES_PER_SECOND,
+        packed_fill=float(frames / planner.packed_frames / len(batches.sizes)),
         merging=_merging(planner.merger.example_sizes, plan, batched) if planner.merger else None,
     )
 

@@ -1,43 +1,61 @@
 """The checkpoint format: a whole model as plain values and tensors."""
 
 import pickle
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 import torch
 
 from mctrain.errors import UserError
-from mctrain.files import atomic_writer
+from mctrain.files import atomic_path
 from mctrain.migrations import FORMAT_VERSION, upgrade_checkpoint
-from mctrain.models.recognizer import AnyEncoderConfig, ModelSpec, Recognizer
+from mctrain.models.encoders import ENCODERS
+from mctrain.models.objective import OBJECTIVES
+from mctrain.models.recognizer import ModelSpec, Recognizer
+from mctrain.plugins import Registry
 from mctrain.run_files import FINAL_MODEL
 
 MODEL_KEYS = ("mctrain_format", "spec", "weights", "evaluation_sets")  # the rest is for resuming
 Checkpoint = dict[str, Any]
 
 
+class MissingPlugin(UserError):
+    """A checkpoint has a part that no installed package adds."""
+
+
 def pack(model: Recognizer, evaluation_sets: Mapping[str, object]) -> Checkpoint:
     """`evaluation_sets` says what `mctrain eval` scores when it is given no data."""
+    spec = msgspec.to_builtins(model.spec, builtin_types=[bytes])
+    packages = {label: registry.distribution(name) for label, registry, name in _parts(spec)}
     return {
         "mctrain_format": FORMAT_VERSION,
-        "spec": msgspec.to_builtins(model.spec, builtin_types=[bytes]),
+        "spec": spec | {"packages": {label: name for label, name in packages.items() if name}},
         "weights": dict(model.state_dict()),
         "evaluation_sets": msgspec.to_builtins(evaluation_sets),
     }
 
 
 def spec_of(checkpoint: Checkpoint) -> ModelSpec:
-    spec = msgspec.convert(checkpoint["spec"], ModelSpec)
-    kinds = {config.kind: config for config in get_args(AnyEncoderConfig)}
-    return replace(spec, encoder=msgspec.convert(spec.encoder, kinds[spec.encoder["kind"]]))
+    """The spec of an upgraded checkpoint. Raises MissingPlugin if it needs one."""
+    stored = checkpoint["spec"]
+    for label, registry, name in _parts(stored):
+        if registry.get(name) is None:
+            package = stored.get("packages", {}).get(label)
+            remedy = f"the package {package}" if package else "or import the code that registers it"
+            raise MissingPlugin(
+                f"this model's {label} is a plug-in, or is of a newer mctrain. Install {remedy}."
+            )
+    spec = msgspec.convert(stored, ModelSpec)
+    return replace(spec, encoder=msgspec.convert(spec.encoder, ENCODERS[spec.encoder["kind"]]))
 
 
 def unpack(checkpoint: Checkpoint, path: Path) -> Recognizer:
-    """`path` is where it was read from."""
+    """The model in `checkpoint`, which was read from `path`."""
     try:
         model = Recognizer(spec_of(checkpoint))
         model.load_state_dict(checkpoint["weights"])
@@ -49,15 +67,40 @@ def unpack(checkpoint: Checkpoint, path: Path) -> Recognizer:
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    with atomic_writer(path) as file:
-        try:
-            torch.save(checkpoint, file)
-        except RuntimeError as error:  # torch hides a full disk behind an error of its own
-            raise error.__context__ or error from None
+    """Replace `path` with `checkpoint`, once that is whole and can be read back."""
+    with atomic_path(path) as partial:
+        with partial.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch hides a full disk behind an error of its own
+                raise error.__context__ or error from None
+        if classes := torch.serialization.get_unsafe_globals_in_checkpoint(partial):
+            raise UserError(
+                f"{path} would hold {', '.join(classes)}, and so could not be loaded. The state of "
+                "a callback, an optimiser or a scheduler must be tensors and plain values."
+            )
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Read a checkpoint, or a run folder's final model. No code that the file names is run."""
+    """Read a checkpoint or a run folder's final model, in today's format."""
+    checkpoint = read_stored(path)
+    try:
+        upgrade_checkpoint(checkpoint)
+        # A later version may add a field to this format. None may be passed over.
+        known = msgspec.to_builtins(spec_of(checkpoint), builtin_types=[bytes])
+        stored = {key: value for key, value in checkpoint["spec"].items() if key != "packages"}
+        unknown = next(_unknown_fields(stored, known), None)
+    except MissingPlugin as error:
+        raise MissingPlugin(f"{path}: {error}") from error
+    except (KeyError, TypeError, msgspec.ValidationError) as error:
+        unknown = str(error)
+    if unknown:
+        raise _not_known(path, unknown)
+    return checkpoint
+
+
+def read_stored(path: Path) -> Checkpoint:
+    """Read a checkpoint in the format that it has. No code that the file names is run."""
     if path.is_dir() and not (path := path / FINAL_MODEL).exists():
         raise UserError(
             f"{path.parent} has no {FINAL_MODEL}. If its run has not finished, "
@@ -66,29 +109,28 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError) as error:
+        with zipfile.ZipFile(path) as archive:  # torch does not look at the checksums
+            damaged = archive.testzip()
+        if not damaged:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not an mctrain checkpoint, or is cut short.") from error
+    if damaged:
+        raise UserError(f"{path} is damaged: its checksum does not match. Copy it again.")
     if not isinstance(checkpoint, dict) or "mctrain_format" not in checkpoint:
         raise UserError(f"{path} is a PyTorch file, but not an mctrain checkpoint.")
     if (version := checkpoint["mctrain_format"]) not in range(1, FORMAT_VERSION + 1):
         raise UserError(f"{path} has format {version}, which needs a newer mctrain. Upgrade it.")
     if missing := [key for key in MODEL_KEYS if key not in checkpoint]:
         raise UserError(f"{path} is a damaged checkpoint: it has no {missing[0]}.")
-    upgrade_checkpoint(checkpoint)
-    _check_spec(checkpoint, path)
     return checkpoint
 
 
-def _check_spec(checkpoint: Checkpoint, path: Path) -> None:
-    """A later version may add an encoder or a field to this format. None may be passed over."""
-    try:
-        known = msgspec.to_builtins(spec_of(checkpoint), builtin_types=[bytes])
-        unknown = next(_unknown_fields(checkpoint["spec"], known), None)
-    except (KeyError, TypeError, msgspec.ValidationError) as error:
-        unknown = str(error)
-    if unknown:
-        raise _not_known(path, unknown)
+def _parts(spec: dict[str, Any]) -> Iterator[tuple[str, Registry[Any], str]]:
+    """The parts of a stored spec that a plug-in may have added: a label, a registry and a name."""
+    yield f"encoder {spec['encoder']['kind']}", ENCODERS, spec["encoder"]["kind"]
+    for head in spec["heads"]:
+        yield from ((f"objective {name}", OBJECTIVES, name) for name in head.get("objectives", ()))
 
 
 def _not_known(path: Path, cause: str) -> UserError:

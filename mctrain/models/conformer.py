@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,21 +10,14 @@ from torch import Tensor, nn
 
 from mctrain.errors import require
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.models.conformer_layers import (
-    LOOKAHEAD,
-    SUBSAMPLING,
-    ConformerLayer,
-    LayerCache,
-    Subsampling,
-    View,
-    rotary_angles,
-)
+from mctrain.models.conformer_layers import LOOKAHEAD, SUBSAMPLING, ConformerLayer, Subsampling
+from mctrain.models.conformer_masks import AttentionMask, FrameMask, LayerCache, rotary_angles
 from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
 
 # In frames. Each training batch draws one of each, and 0 is the whole utterance.
 _TRAINING_CHUNKS = (4, 8, 16, 0)
 _TRAINING_LEFT_CONTEXTS = (32, 64, 128)
-Memories = Sequence[tuple[LayerCache, LayerCache]]  # of each layer's attention and convolution
+Caches = Sequence[tuple[LayerCache, LayerCache]]  # of each layer's attention and convolution
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,11 @@ class Conformer(Encoder):
         self.layers = nn.ModuleList(layers)
 
     def output_lengths(self, input_lengths: Tensor) -> Tensor:
-        return (input_lengths - LOOKAHEAD * self.streams).clamp(min=0) // SUBSAMPLING
+        return subsampled_lengths(input_lengths, self.streams)
+
+    def checkpoint_activations(self) -> None:
+        for layer in self.layers:
+            cast(ConformerLayer, layer).recomputes = True
 
     def forward(
         self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
@@ -99,10 +96,12 @@ class Conformer(Encoder):
 
         return self._encode(inputs, input_lengths, attends, None)
 
-    def drawn_chunking(self) -> Chunking | None:
-        choices = (_TRAINING_CHUNKS, _TRAINING_LEFT_CONTEXTS) if self.streams else ()
-        drawn = [own[torch.randint(len(own), ())] for own in choices]
-        return Chunking(*drawn) if drawn and drawn[0] else None
+    def sample_chunking(self) -> Chunking | None:
+        if not self.streams:
+            return None
+        choices = _TRAINING_CHUNKS, _TRAINING_LEFT_CONTEXTS
+        frames, left = (sizes[torch.randint(len(sizes), ())] for sizes in choices)
+        return Chunking(frames, left) if frames else None
 
     def first_caches(self, chunking: Chunking) -> tuple[Tensor, Tensor]:
         """For one stream: attention's (L, left, 1, D), and convolution's (L, kernel - 1, 1, D)."""
@@ -127,48 +126,74 @@ class Conformer(Encoder):
 
         # A layer at half the rate needs only half of its attention cache.
         spare = [left // 2 if number in self.middle else 0 for number in range(len(self.layers))]
-        memories = [
+        caches = [
             (
                 LayerCache(attended[n, unused:].transpose(0, 1)),
                 LayerCache(convolved[n].transpose(0, 1)),
             )
             for n, unused in enumerate(spare)
         ]
-        x = self._encode(inputs, input_lengths, attends, memories)
-        pairs = zip(memories, spare, strict=True)
-        attended = torch.stack([F.pad(own.frames, (0, 0, unused, 0)) for (own, _), unused in pairs])
-        convolved = torch.stack([own.frames for _, own in memories])
+        x = self._encode(inputs, input_lengths, attends, caches)
+        pairs = zip(caches, spare, strict=True)
+        attended = torch.stack([F.pad(cache.frames, (0, 0, n, 0)) for (cache, _), n in pairs])
+        convolved = torch.stack([cache.frames for _, cache in caches])
         return x, attended.transpose(1, 2), convolved.transpose(1, 2)
+
+    def run_layers(
+        self,
+        x: Tensor,
+        mask_at: Callable[[int], FrameMask],
+        is_paired: Tensor,
+        run_layer: Callable[[int, Tensor, FrameMask], Tensor],
+    ) -> Tensor:
+        """All that follows the subsampling, for padded, packed and streamed frames alike.
+
+        Args:
+            x: (B, T, D).
+            mask_at: Gives the mask for every frame (1), or for every second one (2).
+            is_paired: (B, T/2): whether an even frame is followed by one of the same utterance.
+            run_layer: Runs the layer of a number on frames, under a mask.
+        """
+
+        def run(numbers: range, x: Tensor, mask: FrameMask) -> Tensor:
+            for number in numbers:
+                x = run_layer(number, x, mask)
+            return x
+
+        full_rate = mask_at(1)
+        x = run(range(self.middle.start), x, full_rate)
+        if self.middle:
+            firsts, seconds = x[:, ::2], F.pad(x, (0, 0, 0, 1))[:, 1::2]
+            pairs = (firsts + seconds.where(is_paired[..., None], firsts)) / 2
+            change = run(self.middle, pairs, mask_at(2)) - pairs
+            x = x + change.index_select(1, torch.arange(x.shape[1], device=x.device) // 2)
+        return run(range(self.middle.stop, len(self.layers)), x, full_rate)
 
     def _encode(
         self,
         inputs: Tensor,
         input_lengths: Tensor,
         attends: Callable[[Tensor, int], Tensor],
-        memories: Memories | None,
+        caches: Caches | None,
     ) -> Tensor:
         """`attends` gives attention's mask for the valid frames at a stride."""
-
-        def view(valid: Tensor, stride: int) -> View:
-            mask = attends(valid, stride)
-            positions = torch.arange(mask.shape[3], device=mask.device)
-            return View(valid, mask, rotary_angles(positions, self.head_width))
-
-        def run(numbers: range, x: Tensor, own: View) -> Tensor:
-            for n in numbers:
-                x = self.layers[n](x, own, *(memories[n] if memories else ()))
-            return x
-
         x = self.subsampling(inputs)
         frames = torch.arange(x.shape[1], device=x.device)
         lengths = self.output_lengths(input_lengths).to(x.device, non_blocking=True)
         valid = frames < lengths.clamp(min=1)[:, None]  # attention needs a key, if only a dummy
-        whole = view(valid, 1)
-        x = run(range(self.middle.start), x, whole)
-        if self.middle:
-            # An utterance's last frame may be a pair by itself.
-            firsts, is_paired = x[:, ::2], (frames[::2] + 1 < lengths[:, None])[..., None]
-            pairs = (firsts + F.pad(x, (0, 0, 0, 1))[:, 1::2].where(is_paired, firsts)) / 2
-            change = run(self.middle, pairs, view(valid[:, ::2], 2)) - pairs
-            x = x + change.index_select(1, frames // 2)
-        return run(range(self.middle.stop, len(self.layers)), x, whole)
+
+        def mask_at(stride: int) -> AttentionMask:
+            kept = valid if stride == 1 else valid[:, ::stride]
+            seen = attends(kept, stride)
+            positions = torch.arange(seen.shape[3], device=seen.device)
+            return AttentionMask(kept, seen, rotary_angles(positions, self.head_width))
+
+        def run_layer(number: int, x: Tensor, mask: FrameMask) -> Tensor:
+            return self.layers[number](x, mask, *(caches[number] if caches else ()))
+
+        return self.run_layers(x, mask_at, frames[::2] + 1 < lengths[:, None], run_layer)
+
+
+def subsampled_lengths(input_lengths: Tensor, streams: bool) -> Tensor:
+    """The frames that a Conformer gives for these numbers of input frames."""
+    return (input_lengths - LOOKAHEAD * streams).clamp(min=0) // SUBSAMPLING

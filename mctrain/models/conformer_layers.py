@@ -1,43 +1,23 @@
 """The parts of the Conformer (Gulati et al., 2020), with rotary positions and no batch norm."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from mctrain.models.conformer_masks import FrameMask, LayerCache
 from mctrain.models.linear import Linear
 
 SUBSAMPLING = 4
 LOOKAHEAD = 3  # input frames past its own that a frame of a streaming encoder sees
 
 
-@dataclass(frozen=True)
-class View:
-    """What the T frames of a layer may see. S is T, with any remembered frames before them."""
-
-    valid: Tensor  # (B, T): which are not padding
-    attends: Tensor  # (B, 1, T or 1, S)
-    rotation: tuple[Tensor, Tensor]  # for the S
-
-
-@dataclass
-class LayerCache:
-    """A module's latest inputs (B, frames, D), which a stream carries from chunk to chunk."""
-
-    frames: Tensor
-
-    def before(self, x: Tensor) -> Tensor:
-        """`x` with what came before it. It is then remembered in turn."""
-        joined = torch.cat([self.frames, x], dim=1)
-        self.frames = joined[:, x.shape[1] :]
-        return joined
-
-
 class Subsampling(nn.Module):
     """Two narrow convolutions of stride 2, which never see padding.
 
-    Frame t sees the inputs 4t-3 to 4t+3. For streaming it is 4t to 4t+6, which needs no memory.
+    Frame t sees the inputs 4t-3 to 4t+3. For streaming it is 4t to 4t+6, which needs no cache.
     """
 
     def __init__(self, mel_bins: int, channels: int, width: int, streaming: bool) -> None:
@@ -48,10 +28,13 @@ class Subsampling(nn.Module):
         self.output = Linear(channels * -(-mel_bins // SUBSAMPLING), width)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, features: Tensor) -> Tensor:
-        """(B, frames, bins) -> (B, T, D)"""
+    def forward(self, features: Tensor, is_speech: Tensor | None = None) -> Tensor:
+        """(B, frames, bins) -> (B, T, D). The gaps that `is_speech` (T,) marks act as padding."""
         x = features[..., None].permute(0, 3, 1, 2)  # channels last, which is the faster layout
-        x = self.second(self.first(x).relu_()).relu_()
+        for convolution, rate in ((self.first, SUBSAMPLING), (self.second, SUBSAMPLING // 2)):
+            if is_speech is not None:
+                x = x * is_speech[:, None].expand(-1, rate).reshape(-1, 1)
+            x = convolution(x).relu_()
         x = self.output(x.permute(0, 2, 3, 1).flatten(2))
         return self.norm(x.to(features.dtype))  # under autocast, the residual path stays float32
 
@@ -72,20 +55,29 @@ class ConformerLayer(nn.Module):
         self.convolution = Convolution(width, kernel_size, causal)
         self.feed_forward_out = _feed_forward(width, feed_forward)
         self.norm = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout: nn.Module = nn.Dropout(dropout)
+        self.recomputes = False  # its modules' activations, in the backward pass
 
     def forward(
         self,
         x: Tensor,
-        view: View,
+        mask: FrameMask,
         attended: LayerCache | None = None,
         convolved: LayerCache | None = None,
     ) -> Tensor:
-        x = x.add(self.dropout(self.feed_forward_in(x)), alpha=0.5)
-        x = x + self.dropout(self.attention(x, view, attended))
-        x = x + self.dropout(self.convolution(x, view.valid, convolved))
-        x = x.add(self.dropout(self.feed_forward_out(x)), alpha=0.5)
+        x = x.add(self._branch(self.feed_forward_in, x), alpha=0.5)
+        x = x + self._branch(lambda y: self.attention(y, mask, attended), x)
+        x = x + self._branch(lambda y: self.convolution(y, mask, convolved), x)
+        x = x.add(self._branch(self.feed_forward_out, x), alpha=0.5)
         return self.norm(x)
+
+    def _branch(self, module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Dropout is not recomputed, since a CUDA graph cannot save and restore a generator."""
+        if self.recomputes and torch.is_grad_enabled():
+            return self.dropout(
+                checkpoint(module, x, use_reentrant=False, preserve_rng_state=False)
+            )
+        return self.dropout(module(x))
 
 
 class SelfAttention(nn.Module):
@@ -96,15 +88,15 @@ class SelfAttention(nn.Module):
         self.query_key_value = Linear(width, 3 * width)
         self.output = Linear(width, width)
 
-    def forward(self, x: Tensor, view: View, memory: LayerCache | None = None) -> Tensor:
-        seen = memory.before(self.norm(x)) if memory else self.norm(x)
+    def forward(self, x: Tensor, mask: FrameMask, cache: LayerCache | None = None) -> Tensor:
+        seen = cache.before(self.norm(x)) if cache else self.norm(x)
         projected = self.query_key_value(seen).unflatten(-1, (3, self.heads, -1))
         with torch.autocast("cpu", enabled=False):  # a CPU's attention is faster in float32
             projected = projected.to(self.norm.weight.dtype) if x.is_cpu else projected
             query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
-            query, key = _rotate(query, view.rotation), _rotate(key, view.rotation)
-            query = query[:, :, memory.frames.shape[1] :] if memory else query
-            attended = F.scaled_dot_product_attention(query, key, value, view.attends)
+            query, key = _rotate(query, mask.rotation), _rotate(key, mask.rotation)
+            query = query[:, :, cache.frames.shape[1] :] if cache else query
+            attended = mask.attend(query, key, value)
         return self.output(attended.transpose(1, 2).flatten(2))
 
 
@@ -120,21 +112,9 @@ class Convolution(nn.Module):
         self.depthwise_norm = nn.LayerNorm(width)
         self.output = Linear(width, width)
 
-    def forward(self, x: Tensor, valid: Tensor, memory: LayerCache | None = None) -> Tensor:
-        x = F.glu(self.gated(self.norm(x))) * valid[..., None]
-        if self.past:
-            x = memory.before(x) if memory else F.pad(x, (0, 0, self.past, 0))
-        with torch.autocast("cpu", enabled=False):  # in bfloat16, oneDNN hangs on some shapes
-            x = x.to(self.depthwise.weight.dtype) if x.is_cpu else x
-            x = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+    def forward(self, x: Tensor, mask: FrameMask, cache: LayerCache | None = None) -> Tensor:
+        x = mask.convolve(F.glu(self.gated(self.norm(x))), self.depthwise, self.past, cache)
         return self.output(F.silu(self.depthwise_norm(x)))
-
-
-def rotary_angles(frames: Tensor, head_width: int) -> tuple[Tensor, Tensor]:
-    """(T, head_width) cosines and signed sines, with which attention sees only distances."""
-    rates = 10000 ** -(torch.arange(0, head_width, 2, device=frames.device) / head_width)
-    angles = frames[:, None] * rates
-    return angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)
 
 
 def _rotate(x: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -27,15 +27,22 @@ class Chunking:
 class EncoderConfig(ABC):
     """An encoder's settings: a frozen dataclass with a `kind`, which checkpoints store."""
 
+    kind: str
+
     @abstractmethod
-    def build(self, mel_bins: int) -> "Encoder": ...
+    def build(self, mel_bins: int) -> "Encoder":
+        """A new encoder for features of `mel_bins` bins."""
+
+    def settings(self) -> dict[str, Any]:
+        """Its fields as a config has them, which is without those that `resolved` fills in."""
+        return dict(vars(self))
 
     def resolved(self) -> Self:
         """With all that `build` needs, where some of it is first fetched from elsewhere."""
         return self
 
     def pretrained_state_dict(self) -> dict[str, Tensor] | None:
-        """If it is pretrained."""
+        """The weights that a new model starts from, if the encoder is pretrained."""
         return None
 
 
@@ -47,6 +54,7 @@ class Encoder(nn.Module, ABC):
     width: int  # D
     streams = False  # whether it takes a chunking
     marks_word_ends = False  # whether it may have learnt to say a space after each word
+    uses_cudnn = False  # which plans for over a second for each new shape, but which an RNN needs
 
     @abstractmethod
     def output_lengths(self, input_lengths: Tensor) -> Tensor:
@@ -58,11 +66,16 @@ class Encoder(nn.Module, ABC):
     ) -> Tensor:
         """(B, frames, bins) or (B, samples) -> (B, T, D), with anything in the padding."""
 
-    def drawn_chunking(self) -> Chunking | None:
-        """How it is to hear a training batch."""
+    def sample_chunking(self) -> Chunking | None:
+        """Samples a chunk size and a left context for dynamic chunk training."""
         return None
 
+    def checkpoint_activations(self) -> None:
+        """From now on, recompute activations in the backward pass and do not keep them."""
+        raise UserError(f"{type(self).__name__} has no step.activation_checkpointing. Turn it off.")
+
     def chunking(self, chunk_ms: int, left_context_ms: int) -> Chunking:
+        """The chunking for a chunk and a left context in milliseconds."""
         if not self.streams:
             raise UserError("this model cannot stream. Train one with encoder.streaming=true.")
         pair = round(2000 * self.frame_seconds)

@@ -1,5 +1,6 @@
 """The whole network: feature normalisation, one encoder, and any number of heads."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,9 @@ from torch import Tensor, nn
 
 from mctrain.errors import UserError, suggest
 from mctrain.features.frontend import Frontend
-from mctrain.models.conformer import ConformerConfig
 from mctrain.models.encoder import Chunking, Encoder
 from mctrain.models.head import Head, HeadSpec
-from mctrain.models.wav2vec2 import Wav2Vec2Config
-
-AnyEncoderConfig = ConformerConfig | Wav2Vec2Config
+from mctrain.models.precision import without_cudnn
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class ModelSpec:
     """All but the weights."""
 
     frontend: Frontend
-    encoder: Any  # an AnyEncoderConfig, among which msgspec cannot choose
+    encoder: Any  # an EncoderConfig, whose class its `kind` names
     heads: list[HeadSpec]
     segment_seconds: float = 30.0  # long audio is split into segments of this length
 
@@ -47,7 +45,12 @@ class Recognizer(nn.Module):
         lengths = self.encoder.output_lengths(input_lengths)
         if not lengths.any():
             return inputs.new_zeros(len(inputs), 0, self.encoder.width), lengths
-        return self.encoder(self.normalized(inputs), input_lengths, chunking), lengths
+        with self.for_varied_shapes():
+            return self.encoder(self.normalized(inputs), input_lengths, chunking), lengths
+
+    def for_varied_shapes(self) -> AbstractContextManager[None]:
+        """The context for a forward or a backward pass in which a new shape costs no time."""
+        return without_cudnn(self.device.type != "cpu" and not self.encoder.uses_cudnn)
 
     def normalized(self, inputs: Tensor) -> Tensor:
         return (inputs - self.input_mean) / self.input_std

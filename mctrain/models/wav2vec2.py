@@ -37,6 +37,9 @@ class Wav2Vec2Config(EncoderConfig):
             normalize = self._fetch("AutoFeatureExtractor").do_normalize
         return replace(self, architecture=architecture.to_json_string(), normalize=normalize)
 
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"architecture": None}
+
     def build(self, mel_bins: int) -> "Wav2Vec2":
         stored, library = json.loads(self.architecture or ""), _transformers()
         self._check_family(stored.get("model_type"))
@@ -96,6 +99,9 @@ class Wav2Vec2(Encoder):
             input_lengths = (input_lengths - size) // stride + 1
         return input_lengths.clamp(min=0)
 
+    def checkpoint_activations(self) -> None:
+        self.network.gradient_checkpointing_enable({"use_reentrant": False})
+
     def forward(
         self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
     ) -> Tensor:
@@ -105,7 +111,8 @@ class Wav2Vec2(Encoder):
         features = [self._features(row[:samples]) if n else nothing for row, samples, n in rows]
         projected = self.network.feature_projection(pad_sequence(features, batch_first=True))
         x = projected[0] if isinstance(projected, tuple) else projected
-        valid = (torch.arange(x.shape[1]) < lengths.clamp(min=1)[:, None]).to(x.device)
+        valid = torch.arange(x.shape[1]) < lengths.clamp(min=1)[:, None]
+        valid = valid.to(x.device, non_blocking=True)
         return self.network.encoder(x, attention_mask=valid).last_hidden_state.float()
 
     @torch.no_grad()

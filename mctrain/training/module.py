@@ -53,7 +53,7 @@ class MultiCorpusModule(pl.LightningModule):
         if self.model.encoder.training == is_frozen:
             self.model.encoder.train(not is_frozen)
         with torch.set_grad_enabled(not is_frozen):
-            rows = self._encode(batch, self.model.encoder.drawn_chunking())
+            rows = self._encode(batch, self.model.encoder.sample_chunking())
         losses = list(self._losses(batch, rows, self.global_step))
         total = weighted_sum(term for part in losses for term in part.terms)
         loss = 0 * self.anchor if total is None else total / self.full_batch_frames

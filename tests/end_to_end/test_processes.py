@@ -69,8 +69,10 @@ def test_a_shape_on_which_onednn_hangs_in_bfloat16_gets_through():
     script = """
 import torch
 from mctrain.models.conformer_layers import Convolution
+from mctrain.models.conformer_masks import AttentionMask
 torch.set_num_threads(2)
 with torch.autocast("cpu"):
-    print(Convolution(144, 15)(torch.randn(3, 32, 144), torch.ones(3, 32, dtype=bool)).shape)
+    mask = AttentionMask(torch.ones(3, 32, dtype=bool), None, None)
+    print(Convolution(144, 15)(torch.randn(3, 32, 144), mask).shape)
 """
     assert "3, 32, 144" in call(sys.executable, "-c", script)

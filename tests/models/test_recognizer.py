@@ -10,7 +10,8 @@ import mctrain
 from mctrain.config.compose import compose_config
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
-from mctrain.models.conformer_layers import SelfAttention, View, rotary_angles
+from mctrain.models.conformer_layers import SelfAttention
+from mctrain.models.conformer_masks import AttentionMask, rotary_angles
 from mctrain.models.recognizer import Recognizer
 from mctrain.models.wav2vec2 import Wav2Vec2Config
 from mctrain.prepare.setup import Setup
@@ -43,7 +44,7 @@ def test_attention_sees_distances_and_not_positions():
     torch.manual_seed(0)
     attention, x, valid = SelfAttention(32, 2), torch.randn(1, 9, 32), torch.ones(1, 9, dtype=bool)
     near, moved, apart = (
-        attention(x, View(valid, valid[:, None, None], rotary_angles(frames, 16)))
+        attention(x, AttentionMask(valid, valid[:, None, None], rotary_angles(frames, 16)))
         for frames in (torch.arange(9), torch.arange(9) + 100, torch.arange(9) * 3)
     )
     torch.testing.assert_close(near, moved, atol=1e-5, rtol=0)
@@ -112,7 +113,7 @@ def test_what_a_later_version_added_is_never_passed_over(model, tmp_path, place,
     checkpoint = pack(model, {})
     reduce(getitem, place, checkpoint["spec"])[field] = "new"
     torch.save(checkpoint, tmp_path / "x.ckpt")
-    with pytest.raises(UserError, match=r"x\.ckpt.*\(.*new.*\).*newer"):
+    with pytest.raises(UserError, match=r"x\.ckpt.*\bnew\b.*newer"):
         mctrain.load(tmp_path / "x.ckpt")
 
 
@@ -135,6 +136,21 @@ def test_loading_runs_nothing_that_the_file_names(model, tmp_path):
     assert not (tmp_path / "touched").exists()
     torch.load(tmp_path / "x.ckpt", weights_only=False)
     assert (tmp_path / "touched").exists()
+
+
+def test_a_checkpoint_with_zeroed_bytes_is_refused(model, tmp_path):
+    write_checkpoint(pack(model, {}), path := tmp_path / "x.ckpt")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 512] = bytes(512)
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=r"x\.ckpt is damaged"):
+        mctrain.load(path)
+
+
+def test_what_could_not_be_loaded_is_not_saved(model, tmp_path):
+    with pytest.raises(UserError, match="would hold pathlib"):
+        write_checkpoint(pack(model, {}) | {"callbacks": tmp_path}, tmp_path / "x.ckpt")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_stored_architecture_cannot_choose_code():
