@@ -17,6 +17,8 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     if checkpoint["mctrain_format"] == 1:
         spec = checkpoint["spec"]
         spec["segment_seconds"] = spec.pop("piece_seconds", 30.0)
+        for head in spec["heads"]:
+            head["text"] |= {"language": None, "merge_letters": True}
     checkpoint["mctrain_format"] = FORMAT_VERSION
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mctrain.errors import UserError, suggest
 from mctrain.features.frontend import Frontend
+from mctrain.features.level import normalize_level
 from mctrain.models.encoder import Chunking, Encoder
 from mctrain.models.head import Head, HeadSpec
 from mctrain.models.precision import without_cudnn
@@ -22,6 +23,7 @@ class ModelSpec:
     encoder: Any  # an EncoderConfig, whose class its `kind` names
     heads: list[HeadSpec]
     segment_seconds: float = 30.0  # long audio is split into segments of this length
+    normalizes_level: bool = False  # whether most of each frame's level is taken out of its features
 
 
 class Recognizer(nn.Module):
@@ -53,6 +55,9 @@ class Recognizer(nn.Module):
         return without_cudnn(self.device.type != "cpu" and not self.encoder.uses_cudnn)
 
     def normalized(self, inputs: Tensor) -> Tensor:
+        """The encoder's input, after mean and variance normalisation (CMVN)."""
+        if self.spec.normalizes_level:
+            return normalize_level(inputs - self.input_mean, self.input_std)
         return (inputs - self.input_mean) / self.input_std
 
     @property

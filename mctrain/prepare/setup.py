@@ -57,7 +57,8 @@ class Setup:
             seconds = max(_segment_seconds(config, corpora), base.segment_seconds if base else 0)
             if base and config.freeze_encoder is True:  # the old heads' results must not change
                 seconds = base.segment_seconds
-            spec = ModelSpec(frontend, settings, own, seconds)
+            normalizes_level = base.normalizes_level if base else frontend.kind == "fbank"
+            spec = ModelSpec(frontend, settings, own, seconds, normalizes_level)
         heads = {head.name: head for head in spec.heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]

@@ -153,7 +153,7 @@ def _score(model: Recognizer, corpora: list[Corpus], config: Config) -> dict[str
     """Writes the results and the report too."""
     folder, evaluations = Path(config.run_dir), {}
     for corpus in corpora:
-        search = Search(model.head(config.head_of(corpus.name)), SearchConfig())
+        search = Search(model.head(config.final_sets()[corpus.name].head), SearchConfig())
         evaluations[corpus.name] = evaluate(model, corpus, search)
     write_results(evaluations, folder)
     write_examples(model, corpora, evaluations, folder)

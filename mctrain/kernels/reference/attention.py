@@ -26,7 +26,7 @@ def attention_backward(
     normalisers: Tensor,
     output_grad: Tensor,
 ) -> Tensor:
-    """Return (3,N,H,W): the gradients by `query`, `key` and `value`, given what `attention` gave."""
+    """Return (3,N,H,W): the gradients by `query`, `key` and `value`, from what `attention` gave."""
     with torch.autocast(query.device.type, enabled=False):
         weights, grad = (_scores(query, key, ranges) - normalisers.T[..., None]).exp(), output_grad
         by_weight = torch.einsum("qhw,khw->hqk", grad.float(), value.float())

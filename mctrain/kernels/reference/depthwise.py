@@ -7,7 +7,7 @@ from torch import Tensor
 def depthwise(x: Tensor, weight: Tensor, spans: Tensor, past: int) -> Tensor:
     """Return (N,C): the sum over k of `weight[k] * x[n + k - past]`, for a float32 `weight` (K,C).
 
-    `spans` is (2,N) in int32: where each frame's utterance starts and ends. Other frames count as 0.
+    `spans` is (2,N) in int32: where each frame's utterance starts and ends. Others count as 0.
     """
     return (_windows(x, spans, past, len(weight)) * weight).sum(1).to(x.dtype)
 
