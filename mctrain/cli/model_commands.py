@@ -19,7 +19,6 @@ from mctrain.cli.options import (
 from mctrain.cli.search_options import search_options
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError, require
-from mctrain.outputs import OutputGuard
 
 TextFormat = StrEnum("TextFormat", ["text", "json", "srt", "vtt"])
 AlignmentFormat = StrEnum("AlignmentFormat", ["jsonl", "ctm", "textgrid", "lhotse"])
@@ -75,13 +74,14 @@ def align(
     from mctrain.cli.tables import print_alignment_summary
     from mctrain.inference.alignment.aligner import Aligner
     from mctrain.inference.alignment.corpus import align_corpus, alignment_paths
+    from mctrain.outputs import OutputGuard
 
     if drop_worst is not None:
         is_valid = drop_worst >= 0 and (drop_worst < 1 or drop_worst.is_integer())
         require(is_valid, "--drop-worst", "a share from 0 to below 1, or a count", drop_worst)
     aligner = Aligner.of(load_model(model).network, head, output)
     corpus = open_corpus(source, part, allow_commands)
-    formats = format or ["jsonl"]
+    formats = format or [AlignmentFormat("jsonl")]
     with OutputGuard("align", out, input_files(model, corpus), overwrite) as guard:
         guard.check(alignment_paths(corpus, out, formats, drop_worst))
         summary = align_corpus(aligner, corpus, out, formats, drop_worst)
@@ -99,6 +99,7 @@ def average(
     from mctrain.cli.inputs import input_files, note_repeats
     from mctrain.models.averaging import average
     from mctrain.models.checkpoint import write_checkpoint
+    from mctrain.outputs import OutputGuard
     from mctrain.run_files import FINAL_MODEL
     from mctrain.terminal import say
 
@@ -123,6 +124,7 @@ def export(
     from mctrain.export.sherpa import export
     from mctrain.inference.model import Model
     from mctrain.models.transducer import Transducer
+    from mctrain.outputs import OutputGuard
     from mctrain.terminal import say
 
     network = Model.load(model).network

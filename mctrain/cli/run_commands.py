@@ -19,7 +19,6 @@ from mctrain.cli.options import (
     SourceText,
     check_needs,
 )
-from mctrain.outputs import OutputGuard
 from mctrain.run_files import REPORT
 
 
@@ -38,6 +37,7 @@ def import_source(
     from mctrain.cli.inputs import input_files
     from mctrain.cli.sources import open_corpus
     from mctrain.data.export_cuts import cuts_paths, write_cuts
+    from mctrain.outputs import OutputGuard
     from mctrain.terminal import say
 
     outputs = cuts_paths(out, features)
@@ -114,6 +114,7 @@ def report(
 ) -> None:
     """Write one page that compares runs."""
     from mctrain.cli.inputs import note_repeats
+    from mctrain.outputs import OutputGuard
     from mctrain.reports.page import write_report
     from mctrain.reports.run_data import run_folders
     from mctrain.terminal import say
