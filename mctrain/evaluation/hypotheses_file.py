@@ -1,7 +1,5 @@
 """Reads another system's hypotheses, and finds each utterance's among them."""
 
-import csv
-import io
 import json
 import re
 from collections import defaultdict
@@ -9,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote
 
 from mctrain.data.corpus import Corpus
+from mctrain.data.readers.table import _ROWS_ABOVE_HEADER, _SEPARATORS, _rows
+from mctrain.data.readers.tags import strip_tags
 from mctrain.errors import UserError
 from mctrain.files import numbered_lines, read_text
 from mctrain.terminal import say
@@ -20,7 +19,6 @@ from mctrain.terminal import say
 # Without case, spaces or punctuation. An earlier name wins: `text` may well be the reference.
 _ID_KEYS = ("id", "uttid", "utteranceid", "utt", "key", "audio", "audiofilepath", "path", "file")
 _TEXT_KEYS = ("hypothesis", "hyp", "predtext", "prediction", "text", "transcript", "transcription")
-_SEPARATORS, _ROWS_ABOVE_HEADER = "\t,;|", 20
 _TRN_LINE = re.compile(r"(.*)\(([^()]+)\)")
 _OUR_TRN_PREFIX = re.compile(r"^all-\d+-")
 _FORMS = 'Give a line for each utterance: `ID TEXT`, `TEXT (ID)` or {"id": ..., "text": ...}.'
@@ -41,7 +39,8 @@ def read_hypotheses(path: Path, corpora: Sequence[Corpus]) -> dict[str, dict[Key
 
     A corpus that it covers in part is refused, since a lost line would pass for a system's error.
     """
-    if not (lines := list(_lines(path))):
+    lines = list(_lines(path))
+    if not any(line.text.strip() for line in lines):
         raise UserError(f"{path} has no hypotheses. {_FORMS}")
     names, unused, matched = {corpus.name for corpus in corpora}, set(lines), {}
     for corpus in corpora:
@@ -93,7 +92,7 @@ def _texts(
                 f"{len(rows[name]):,} utterance(s) of that id. {_FORMS}"
             )
         for row, line in zip(rows[name], given, strict=True):
-            texts[name, row] = line.text
+            texts[name, row] = strip_tags(line.text)
     return texts
 
 
@@ -105,19 +104,34 @@ def _names(written: str) -> Iterator[str]:
 
 
 def _lines(path: Path) -> Iterator[_Line]:
-    lines = list(numbered_lines(path))
-    if lines and lines[0][1].startswith(("{", "[")) and not _TRN_LINE.fullmatch(lines[0][1]):
+    """The form is that of the file's suffix, or else of what it holds."""
+    lines, suffixes = list(numbered_lines(path)), set(map(str.lower, path.suffixes))
+    if ".trn" in suffixes or all(_TRN_LINE.fullmatch(line) for _, line in lines):
+        return (_trn_line(path, *line) for line in lines)
+    if suffixes & {".json", ".jsonl"} or lines[0][1].startswith("{"):
         return (_json_line(path, *line) for line in lines)
-    if (table := _table(path)) is not None:
-        return table
-    if all(matches := [_TRN_LINE.fullmatch(line) for _, line in lines]):
-        return (
-            _Line(number, unquote(_OUR_TRN_PREFIX.sub("", match[2].strip())), unquote(match[1]))
-            for (number, _), match in zip(lines, filter(None, matches), strict=True)
-        )
+    text = read_text(path)
+    for separator in _SEPARATORS:
+        rows = _rows(text, separator, path)
+        for _, header in islice(rows, _ROWS_ABOVE_HEADER):
+            if keys := _id_and_text(header):
+                return (_table_line(path, header, keys, *row) for row in rows)
+    if ".csv" in suffixes:
+        raise UserError(f"{path} needs a header row that names the columns `id` and `text`.")
     is_tabbed = all("\t" in line or " " not in line for _, line in lines)  # so ids may have spaces
+    if is_tabbed and all(line.count("\t") > 1 for _, line in lines) and ".tsv" in suffixes:
+        raise UserError(f"{path} has several columns. Name `id` and `text` in a header row.")
     fields = ((number, line.split("\t" if is_tabbed else None, 1)) for number, line in lines)
     return (_Line(number, name.strip(), "".join(text)) for number, (name, *text) in fields)
+
+
+def _trn_line(path: Path, number: int, line: str) -> _Line:
+    if not (match := _TRN_LINE.fullmatch(line)):
+        raise UserError(f"{path}, line {number} does not end with an id in parentheses.")
+    name, ours = _OUR_TRN_PREFIX.subn("", match[2].strip())
+    return (
+        _Line(number, unquote(name), unquote(match[1])) if ours else _Line(number, name, match[1])
+    )
 
 
 def _json_line(path: Path, number: int, line: str) -> _Line:
@@ -133,28 +147,6 @@ def _json_line(path: Path, number: int, line: str) -> _Line:
     return _Line(number, str(name).strip(), text, str(record.get("corpus")))
 
 
-def _table(path: Path) -> Iterator[_Line] | None:
-    """The rows under a header that names an id and a text. Only a CSV file needs that header."""
-    text = read_text(path)
-    for separator in _SEPARATORS:
-        rows = _rows(path, text, separator)
-        for _, header in islice(rows, _ROWS_ABOVE_HEADER):
-            if keys := _id_and_text(header):
-                return (_table_line(path, header, keys, *row) for row in rows)
-    if ".csv" in map(str.lower, path.suffixes):
-        raise UserError(f"{path} needs a header row that names the columns `id` and `text`.")
-    return None
-
-
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Scripts seldom quote a TSV."""
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    rows = csv.reader(
-        io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True
-    )
-    yield from ((rows.line_num, [c.strip() for c in row]) for row in rows if "".join(row).strip())
-
-
 def _table_line(
     path: Path, header: list[str], keys: tuple[str, str], number: int, cells: list[str]
 ) -> _Line:
@@ -165,7 +157,7 @@ def _table_line(
         )
     record = dict(zip(header, cells, strict=False))
     name, text = (record.get(key, "") for key in keys)
-    return _Line(number, name.strip('"'), text, record.get("corpus"))
+    return _Line(number, name, text, record.get("corpus"))
 
 
 def _id_and_text(keys: Sequence[str]) -> tuple[str, str] | None:

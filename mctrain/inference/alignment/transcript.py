@@ -44,7 +44,11 @@ class Transcript:
 
 
 def spoken_text(text: str, rules: TextRules) -> str:
-    """`text` under `rules`, but with each symbol that stands for a word, such as a lone `&`."""
+    """`text` under `rules`, without its tags, and with any symbol that is a word, as in `a & b`."""
+    if not set(text).isdisjoint("<[{"):  # the readers load lhotse, which plain text need not
+        from mctrain.data.readers.tags import strip_tags
+
+        text = strip_tags(text)
     parts = _SPOKEN_SYMBOLS.split(text)
     return " ".join(filter(None, (part if n % 2 else rules(part) for n, part in enumerate(parts))))
 
