@@ -11,7 +11,9 @@ corpora:
       - ${data_root}/LibriSpeech/train-clean-360
       - ${data_root}/LibriSpeech/train-other-500
     valid: ${data_root}/LibriSpeech/dev-other
-    test: ${data_root}/LibriSpeech/test-other
+    test:
+      clean: ${data_root}/LibriSpeech/test-clean
+      other: ${data_root}/LibriSpeech/test-other
     weight: 0.2
     download: https://www.openslr.org/12
   giga:

@@ -10,6 +10,7 @@ corpora:
   libri:
     train: ${data_root}/LibriSpeech/train-clean-5
     valid: null
+    test: ${data_root}/LibriSpeech/test-other
     hold_out: 0.04
     download: https://www.openslr.org/31 (train-clean-5) and https://www.openslr.org/12
   giga:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from mctrain.data.source import EvaluationSet, Sources, source_list
+from mctrain.data.source import EvaluationSet, NamedSources, Sources, source_list
 from mctrain.errors import UserError, require
 from mctrain.mixing.config import Weight
 
@@ -13,7 +13,7 @@ from mctrain.mixing.config import Weight
 class CorpusConfig:
     train: Sources | None = None
     valid: Sources | None = None
-    test: Sources | None = None
+    test: Sources | NamedSources | None = None  # one set, or several by name
     hold_out: float | None = None  # the share of `train` to validate on, if there is no `valid`
     weight: Weight = None
     head: str | None = None  # default: the corpus's name

@@ -61,7 +61,9 @@ class Corpus:
 
     def left_out(self) -> list[Dropped]:
         """The transcribed utterances that its readers dropped. None of them is ever held out."""
-        return []
+        if self.where and self.where.hold_out:
+            return []
+        return [item for index in self.indexes for item in index.left_out()]
 
     def check_files(self, frontend: Frontend) -> None:
         """Raise if a cut in use names a file that does not exist."""
@@ -71,6 +73,9 @@ class Corpus:
     @cached_property
     def seconds(self) -> np.ndarray:
         return _joined([index.seconds for index in self.indexes])
+
+    def rows_with_features(self, frontend: Frontend) -> np.ndarray:
+        return _joined([index.rows_with_features(frontend) for index in self.indexes])
 
     @property
     def has_features(self) -> np.ndarray:

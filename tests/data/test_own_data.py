@@ -269,7 +269,7 @@ def test_noise_from_any_source_is_added_at_the_ratio_asked_for(tmp_path, form):
 
 def test_the_three_corpus_recipe_trains_on_folders_of_its_layouts(run, tmp_path):
     libri = ["train-clean-100", "train-clean-360", "train-other-500", "dev-other", "test-other"]
-    for part in libri:
+    for part in [*libri, "test-clean"]:
         write(tmp_path / f"LibriSpeech/{part}/1/2/1-2-0.flac").with_name(
             "1-2.trans.txt"
         ).write_text("1-2-0 READ")
@@ -296,7 +296,8 @@ def test_the_three_corpus_recipe_trains_on_folders_of_its_layouts(run, tmp_path)
     ]
     run("train", "+recipe=libri_giga_tedlium", *small)
     assert list(json.loads((tmp_path / "run/results.json").read_text())["corpora"]) == [
-        "libri",
+        "libri.clean",
+        "libri.other",
         "giga",
         "tedlium",
     ]

@@ -5,13 +5,16 @@ import json
 import pickle
 
 import pytest
+from lhotse import CutSet, Recording, SupervisionSegment, fastcopy
 
 import mctrain
 from mctrain.config.compose import compose_config
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, EvaluationSet, Source
+from mctrain.decoding.hypothesis import Hypothesis
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
+from mctrain.errors import UserError
 from mctrain.evaluation.evaluate import decode_share, evaluate, join_shares
 from mctrain.models.checkpoint import pack, write_checkpoint
 
@@ -86,21 +89,24 @@ def test_out_is_written_again_but_never_over_a_users_file(untrained, run, audio,
 
 
 def test_what_a_reader_leaves_out_is_deleted(untrained, run, audio, tmp_path):
-    (tmp_path / "wav.scp").write_text(f"a {audio[0]}\n")
-    (tmp_path / "text").write_text(f"a {words_of(untrained(), audio)[0]}\nb ONE TWO THREE\n")
-    [row] = scores(run, untrained(), "--data", tmp_path, "--head=digits", status=1).values()
+    cut = Recording.from_file(audio[0], "r").to_cut()
+    whole = SupervisionSegment("a", "r", 0, cut.duration, text=words_of(untrained(), audio)[0])
+    outside = SupervisionSegment("b", "r", 1, cut.duration + 5, text="ONE TWO THREE")
+    cuts = [fastcopy(cut, id=s.id, supervisions=[s]) for s in (whole, outside)]
+    CutSet(cuts).to_file(data := tmp_path / "cuts.jsonl")
+    [row] = scores(run, untrained(), "--data", data, "--head=digits", status=1).values()
     assert (row["utterances"], row["errors"], row["deletions"]) == (2, 3, 3)
     assert list(row["left_out"]["deleted"].values()) == [1]
 
 
-def test_a_perfect_chinese_result_has_no_errors(untrained, run, audio, tmp_path):
+def test_a_perfect_chinese_result_has_no_errors(untrained, run, audio, tmp_path, monkeypatch):
     training = table(tmp_path / "train.csv", audio, ["今天天气很好", "我们去公园", "你好，世界"])
     model = untrained(f"corpora.digits.train={training}")
-    texts = ["".join(text.split()) for text in words_of(model, audio)]
-    data = table(tmp_path / "set.csv", audio, [f"{t[:1]}，{t[1:3]} {t[3:]}。" for t in texts])
+    perfect = Hypothesis("今天天气 很好", ())
+    monkeypatch.setattr(Search, "__call__", lambda _, encoded, __: [perfect] * len(encoded))
+    data = table(tmp_path / "set.csv", audio, ["今天，天气很好。", "今 天 天 气 很 好"])
     row = scores(run, model, "--data", data, "--head=digits")["set"]
-    assert (row["errors"], row["scoring"]["unit"]) == (0, "mixed")
-    assert row["words"] == len("".join(texts)) > 4
+    assert (row["errors"], row["words"], row["scoring"]["unit"]) == (0, 12, "mixed")
     words = mctrain.load(model).align(audio[0], "你好，世界", "digits").words
     assert [word.word for word in words] == ["你", "好，", "世", "界"]
 
@@ -137,3 +143,36 @@ def test_the_shares_of_several_ranks_join_to_the_whole(untrained, audio, tmp_pat
         shares = [pickle.dumps(decode_share(*arguments, rank, ranks)) for rank in range(ranks)]
         joined = join_shares(*arguments, list(map(pickle.loads, shares)))
         assert joined.utterances == evaluate(*arguments).utterances
+
+
+def test_each_named_test_set_is_scored(untrained, tiny, run, audio, tmp_path):
+    clean, other = (table(tmp_path / f"{n}.csv", audio[:n], ["ONE"] * n) for n in (1, 2))
+    named = f"corpora.digits.test={{clean: {clean}, other: {{path: {other}}}, none: null}}"
+    sets = compose_config([*tiny, named]).final_sets()
+    write_checkpoint(pack(mctrain.load(untrained()).network, sets), tmp_path / "m.ckpt")
+    rows = scores(run, tmp_path / "m.ckpt")
+    assert {name: (row["utterances"], row["head"]) for name, row in rows.items()} == {
+        "digits.clean": (1, "digits"),
+        "digits.other": (2, "digits"),
+    }
+
+
+def test_a_path_with_a_part_is_one_test_set(tiny):
+    sets = compose_config([*tiny, "corpora.digits.test={path: /x, part: dev}"]).final_sets()
+    assert {name: where.sources for name, where in sets.items()} == {
+        "digits": [Source("/x", "dev")]
+    }
+    with pytest.raises(UserError, match="Did you mean path"):
+        compose_config([*tiny, "corpora.digits.test={pth: /x, part: dev}"])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "names"),
+    [
+        ("libri_giga", ["libri.clean", "libri.other", "giga"]),
+        ("libri_giga_mini", ["libri", "giga"]),
+        ("libri_wav2vec2", ["libri"]),
+    ],
+)
+def test_the_test_sets_of_the_librispeech_recipes(recipe, names):
+    assert list(compose_config([f"+recipe={recipe}"]).final_sets()) == names

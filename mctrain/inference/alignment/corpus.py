@@ -15,9 +15,10 @@ from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError
 from mctrain.files import file_name, line_writer, write_lines
-from mctrain.inference.alignment.aligner import Aligner
+from mctrain.inference.alignment.aligner import Aligner, Spoken
 from mctrain.inference.alignment.formats import CORPUS_FILES, write_textgrid
 from mctrain.inference.alignment.result import Alignment
+from mctrain.inference.read_ahead import read_ahead
 from mctrain.terminal import with_progress
 
 UNALIGNED, RANKING, KEPT = "unaligned.jsonl", "ranking.jsonl", "kept.jsonl.gz"
@@ -126,18 +127,20 @@ def _textgrid_paths(corpus: Corpus, folder: Path) -> Iterator[Path]:
 
 def _aligned(aligner: Aligner, corpus: Corpus) -> Iterator[tuple[Utterance, Alignment | UserError]]:
     """In the corpus's order."""
+
+    def prepared(utterance: Utterance) -> Spoken | UserError:
+        try:
+            return aligner.prepare(utterance.text, utterance.cut.duration, utterance.load)
+        except UserError as error:
+            return error
+
     groups = np.cumsum(corpus.seconds[corpus.rows].clip(min=0.5)) // _SECONDS_AT_ONCE
     for rows in np.split(corpus.rows, np.flatnonzero(np.diff(groups)) + 1):
         utterances = corpus.utterances(rows)
-        results: dict[int, Alignment | UserError] = {}
-        ready = {}
-        for n, utterance in enumerate(utterances):
-            try:
-                ready[n] = aligner.prepare(utterance.text, utterance.cut.duration, utterance.load)
-            except UserError as error:
-                results[n] = error
-        results.update(zip(ready, aligner.align(list(ready.values())), strict=True))
-        for n, utterance in enumerate(utterances):
-            if isinstance(result := results[n], Alignment):
+        items = list(read_ahead(prepared, utterances, aligner.model.device))
+        alignments = iter(aligner.align([item for item in items if isinstance(item, Spoken)]))
+        for utterance, item in zip(utterances, items, strict=True):
+            result = next(alignments) if isinstance(item, Spoken) else item
+            if isinstance(result, Alignment):
                 result = result.as_written(utterance.text, aligner.head.rules)
             yield utterance, result
