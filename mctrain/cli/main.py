@@ -43,6 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "plan": runs.plan,
     "train": runs.train,
     "report": runs.report,
+    "info": models.info,
     "eval": evaluate,
     "transcribe": models.transcribe,
     "align": models.align,

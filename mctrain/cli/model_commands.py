@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from mctrain.cli.options import (
     AllowCommands,
+    AsJson,
     HeadName,
     ModelPath,
     Overwrite,
@@ -138,3 +139,10 @@ def export(
         f"Load them and tokens.txt with sherpa_onnx.{'Online' if chunking else 'Offline'}"
         f"Recognizer.from_{'transducer' if isinstance(output, Transducer) else ctc}"
     )
+
+
+def info(model: ModelPath, as_json: AsJson = False) -> None:
+    """Describe a model: its encoder, features, heads, text rules, tokenizers and size."""
+    from mctrain.cli.info import print_info
+
+    print_info(model, as_json)
