@@ -121,7 +121,7 @@ def test_an_average(demo, untrained, run, tmp_path):
     run("average", first, second, "--out", tmp_path / "mean.ckpt")
     means = {name: (values + weights(second)[name]) / 2 for name, values in weights(first).items()}
     torch.testing.assert_close(weights(tmp_path / "mean.ckpt"), means)
-    assert "one of the" in run("average", demo, first, "--out", demo / "model.ckpt", status=2).err
+    assert "an input" in run("average", demo, first, "--out", demo / "model.ckpt", status=2).err
     lower = untrained("head.text.case=lower")
     assert (
         "different tokenizers"
