@@ -152,8 +152,11 @@ class Utterance:
         cut, recording = self.cut, self.cut.recording
         columns: list[int] | None = list(map(source.channels.index, _channels(cut)))
         rate = recording.sampling_rate
-        is_file = source.type == "file"
-        content = self.root / source.source if is_file else command_output(source.source)
+        content: str | bytes
+        if source.type == "file":
+            content = os.path.join(self.root, source.source)  # noqa: PTH118, as pathlib is slow
+        else:
+            content = command_output(source.source)
         if assumed := self._custom(ASSUMED_FORMAT):
             with open_audio(content) as audio:
                 rate, columns = None, assumed if audio.channels > 1 and assumed != [None] else None

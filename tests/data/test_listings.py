@@ -84,6 +84,7 @@ def test_a_channel_column_picks_the_side(folder, cells):
         ("channel_no,x", "1,", "the column channel_no"),
         ("start,start_ms,end", "1,1000,2", "start and start_ms"),
         ("start_ms,end_ms", '500,"1,500"', "line 2: the comma in its end_ms"),
+        ("start,end", ",1.5", "line 2: it has an end, but its start is empty"),
         ("channel,x", "2,", "line 2: .* count from 0"),
         ("channel,x", "BBC,", "line 2: its channel is 'BBC'"),
     ],
@@ -113,6 +114,11 @@ def test_ljspeech_never_takes_a_speaker_for_the_text(folder):
     [utterance] = read(save(folder, metadata__csv="id|speaker|text\nu.1|anne|good morning"))
     assert (utterance.text, utterance.cut.supervisions[0].speaker) == ("good morning", "anne")
     assert len(utterance.samples()) == 48000
+    for listing in (
+        'My corpus||\n\n"u.1"|"In 1850"|"In ""eighteen"""',
+        'u.1|In 1850|In "eighteen"',
+    ):
+        assert [u.text for u in read(save(folder, metadata__csv=listing))] == ['In "eighteen"']
 
 
 @pytest.mark.parametrize("listing", ["t.csv", "cuts.jsonl"])

@@ -92,9 +92,10 @@ def test_an_mp3_with_cover_art_is_listed_at_its_true_length(tmp_path):
         ("mp3", "libmp3lame", (16000, 16000), id3_tag(20_000)),
         ("mp3", "libmp3lame", (16000, 44100), b""),
         ("ogg", "libopus", (16000, 16000), b""),
+        ("oga", "flac", (16000, 44100), b""),
         ("adts", "aac", (16000, 32000), b""),
     ],
-    ids=["mp3", "cover art", "two rates", "opus", "aac"],
+    ids=["mp3", "cover art", "two rates", "opus", "ogg at two rates", "aac"],
 )
 def test_joined_files_are_read_to_the_end(container, codec, rates, between):
     parts = (encoded(chirp(3, rate), rate, container, codec, fflags="+bitexact") for rate in rates)
@@ -107,9 +108,11 @@ def test_joined_files_are_read_to_the_end(container, codec, rates, between):
 
 
 @pytest.mark.parametrize("kind", ["WAV", "FLAC"])
-def test_files_whose_format_cannot_be_joined_say_so(kind):
+@pytest.mark.parametrize("seconds", [1, 20])
+def test_files_whose_format_cannot_be_joined_say_so(tmp_path, kind, seconds):
+    (path := tmp_path / "a").write_bytes(2 * written(chirp(seconds), kind))
     with pytest.raises(AudioFault, match=f"several {kind} files joined"):
-        whole(2 * written(chirp(1), kind))
+        whole(path)
 
 
 def test_a_pause_without_packets_keeps_its_length():

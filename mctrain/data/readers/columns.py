@@ -75,6 +75,10 @@ class Columns:
     def span(self, cells: list[str]) -> tuple[float, float | None]:
         """A row's start and end in seconds. Raises ValueError, with the cause."""
         start, end = self._seconds(cells, "start"), self._seconds(cells, "end")
+        if start is None and end is not None and "start" in self.places:
+            raise ValueError(
+                f"it has an end, but its {self.headings[self.places['start']]} is empty."
+            )
         if end is None and (duration := self._seconds(cells, "duration")):
             end = (start or 0) + duration
         return start or 0, end

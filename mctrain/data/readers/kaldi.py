@@ -9,6 +9,7 @@ from mctrain.data.readers.clips import Clip, Command, Item, with_audio
 from mctrain.data.readers.entry import NO_TRANSCRIPT, Fault, text_lines
 from mctrain.data.readers.paths import base_folders, located
 from mctrain.data.source import Source
+from mctrain.errors import UserError
 
 LAYOUT = "a Kaldi data folder"
 OPTIONS: tuple[str, ...] = ()
@@ -108,6 +109,8 @@ def _table(path: Path) -> Generator[Fault, None, Table]:
         if name in table:
             yield Fault(f"{place}: {name} is listed twice.")
         table[name] = place, "".join(rest)
+    if not table:
+        raise UserError(f"{path} is empty.")
     return table
 
 

@@ -3,9 +3,11 @@
 Other corpora borrow the layout, and put a speaker in one of the fields. They need a header.
 """
 
+import csv
+import os
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from mctrain.data.readers.clips import Clip, Item, with_audio
@@ -28,7 +30,9 @@ def recognizes(path: Path) -> bool:
     if not (listing.is_file() and (listing.parent / "wavs").is_dir()):
         return False
     _, cells = next(_rows(listing), ("", []))
-    return len(cells) > 1 and not ("audio" in column_places(cells) or _names_a_file(cells[0]))
+    if len(cells) < 2:  # `read` says what a folder's listing lacks
+        return path.is_dir()
+    return not ("audio" in column_places(cells) or _names_a_file(cells[0]))
 
 
 def files(source: Source) -> set[Path]:
@@ -38,7 +42,12 @@ def files(source: Source) -> set[Path]:
 def read(source: Source) -> Iterator[Item]:
     listing = _listing(Path(source.path))
     rows = _rows(listing)
-    _, first = next(rows)
+    _, first = next(rows, ("", []))
+    if not first:
+        raise UserError(
+            f"{listing} has no lines of `ID|TEXT`. If it is a table of audio paths and texts, give "
+            "the path of the file and not of its folder."
+        )
     if {"id", "text"} <= column_places(first).keys():
         yield from _by_header(listing, first, rows)
         return
@@ -89,8 +98,19 @@ def _is_spelt_out(written: str, spelt: str) -> bool:
 
 
 def _rows(listing: Path) -> _Rows:
-    rows = ((place, list(map(str.strip, line.split("|")))) for place, line in text_lines(listing))
-    return (row for row in rows if any(row[1]))
+    """From the first line that has two fields. What is above it is a title."""
+    rows = ((place, _cells(line)) for place, line in text_lines(listing))
+    return (row for row in dropwhile(lambda row: _is_title(listing, row[1]), rows) if any(row[1]))
+
+
+def _is_title(listing: Path, cells: list[str]) -> bool:
+    return not any(cells[1:]) and not (cells[1:] and os.path.exists(_audio(listing, cells[0])))  # noqa: PTH110
+
+
+def _cells(line: str) -> list[str]:
+    """LJSpeech's own quotes are part of its texts. A spreadsheet's also enclose the id."""
+    cells = next(csv.reader([line], delimiter="|")) if line.startswith('"') else line.split("|")
+    return [cell.strip() for cell in cells]
 
 
 def _names_a_file(cell: str) -> bool:

@@ -1,7 +1,8 @@
 """Decodes, with FFmpeg's libraries, all that libsndfile lacks or misreads. Video is among it."""
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, groupby, islice
 from typing import Any, BinaryIO, cast
@@ -36,14 +37,19 @@ class FfmpegAudio(AudioFile):
         file: Open for reading. The caller closes it, after `close`.
         stated_seconds: The length that a header states, if FFmpeg would not tell it from a guess.
         rate: The rate to give. Default: that of the first frame.
+        links: The bytes of each joined Ogg file. FFmpeg would stop where their formats differ.
     """
 
     knows_length = False
 
     def __init__(
-        self, file: BinaryIO, stated_seconds: float | None = None, rate: int | None = None
+        self,
+        file: BinaryIO,
+        stated_seconds: float | None = None,
+        rate: int | None = None,
+        links: Sequence[range] = (),
     ) -> None:
-        self._file = file
+        self._file, self._links = file, links
         self._container: Any = None
         try:
             self._unread: _Frames | None = self._from_start()
@@ -151,13 +157,22 @@ class FfmpegAudio(AudioFile):
         return 0, self._from_start()
 
     def _from_start(self) -> _Frames:
+        if len(self._links) < 2:
+            return self._opened(self._file)
+        return chain.from_iterable(map(self._opened_link, self._links))
+
+    def _opened_link(self, link: range) -> _Frames:
+        self._file.seek(link.start)
+        return self._opened(io.BytesIO(self._file.read(len(link))))
+
+    def _opened(self, file: BinaryIO) -> _Frames:
         self.close()
-        self._file.seek(0)
+        file.seek(0)
         try:
-            container = av.open(self._file, "r", options=_OPTIONS, metadata_errors="ignore")
+            container = av.open(file, "r", options=_OPTIONS, metadata_errors="ignore")
         except (av.FFmpegError, OSError) as error:
-            self._file.seek(4)
-            is_mp4 = self._file.read(4) == b"ftyp"
+            file.seek(4)
+            is_mp4 = file.read(4) == b"ftyp"
             cause = "it is an MP4 that was cut short or damaged" if is_mp4 else "unknown format"
             raise AudioFault(f"is not readable audio: {cause}") from error
         self._container = container

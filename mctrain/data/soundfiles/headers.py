@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from itertools import pairwise, starmap
 from typing import BinaryIO, NamedTuple
 
 from mctrain.data.soundfiles.audio_file import AudioFault
@@ -14,6 +15,7 @@ _ID3V1_BYTES = 128
 _OGG_PAGE, _OGG_FIRST_PAGE = b"OggS\0", b"OggS\0\x02"
 _OGG_LAST_PAGE_FLAG = 4
 _OGG_SAMPLES = 8
+_READ_AHEAD_BYTES = 2**14  # twice libFLAC's buffer
 _FLAC_START = b"fLaC\0\0\0\x22"
 _MP3_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 
@@ -24,6 +26,11 @@ class Content:
     def __init__(self, file: BinaryIO, size: int) -> None:
         self._file, self.size = file, size
         self.head = self.at(0, 512)
+
+    @property
+    def position(self) -> int:
+        """How far a decoder has read."""
+        return self._file.tell()
 
     def at(self, offset: int, count: int) -> bytes:
         if isinstance(self._file, io.BytesIO):
@@ -85,8 +92,7 @@ def ogg_has_several_streams(content: Content) -> bool:
     """As joined files and video have. Raises AudioFault if the last stream does not end."""
     tail = content.at(max(0, content.size - 2**16), 2**16)
     page = _OGG_PAGE + tail.rpartition(_OGG_PAGE)[2]
-    # A page has 27 bytes, the last of which counts the sizes of the segments that follow.
-    is_whole = len(page) >= 27 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
+    is_whole = len(page) >= 27 and len(page) >= _ogg_page_size(page)
     if not (is_whole and page[5] & _OGG_LAST_PAGE_FLAG):
         raise AudioFault("is cut short: its Ogg stream stops before its last page")
     if _OGG_FIRST_PAGE in content.at(1, min(_SCAN_BYTES, content.size)):
@@ -99,9 +105,25 @@ def ogg_has_several_streams(content: Content) -> bool:
     return len(set(serials)) > 1 or list(numbers) != sorted(numbers)
 
 
+def ogg_links(content: Content) -> list[range]:
+    """The bytes of each of the files that were joined to make this one."""
+    starts, place, was_first = [0], 0, True
+    while len(page := content.at(place, 27 + 255)) >= 27 and page.startswith(_OGG_PAGE):
+        is_first = page.startswith(_OGG_FIRST_PAGE)  # a video starts with several such pages
+        if is_first and not was_first:
+            starts.append(place)
+        place, was_first = place + _ogg_page_size(page), is_first
+    return list(starmap(range, pairwise([*starts, content.size])))
+
+
+def _ogg_page_size(page: bytes) -> int:
+    """A page has 27 bytes, the last of which counts the sizes of the segments that follow."""
+    return 27 + page[26] + sum(page[27 : 27 + page[26]])
+
+
 def refuse_joined_flac(content: Content) -> None:
-    """Reads the whole file."""
-    for start in range(8, content.size, _SCAN_BYTES):
+    """Looks for another stream in what the decoder has not used of the file."""
+    for start in range(max(8, content.position - _READ_AHEAD_BYTES), content.size, _SCAN_BYTES):
         if _FLAC_START in content.at(start, min(_SCAN_BYTES + len(_FLAC_START), content.size)):
             raise _joined("FLAC")
 

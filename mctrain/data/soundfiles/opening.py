@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import soundfile
 
@@ -18,7 +18,9 @@ _UNKNOWN_SAMPLES = 2**62
 
 
 @contextmanager
-def open_audio(source: Path | bytes, known_seconds: float | None = None) -> Iterator[AudioFile]:
+def open_audio(
+    source: Path | str | bytes, known_seconds: float | None = None
+) -> Iterator[AudioFile]:
     """The format is told from the content, whatever the file's name says. Raises AudioFault.
 
     Args:
@@ -38,7 +40,7 @@ def open_audio(source: Path | bytes, known_seconds: float | None = None) -> Iter
         raise AudioFault(f"cannot be read: {error.strerror}") from error
 
 
-def _seekable(source: Path | bytes, stack: ExitStack) -> tuple[BinaryIO, int]:
+def _seekable(source: Path | str | bytes, stack: ExitStack) -> tuple[BinaryIO, int]:
     if not isinstance(source, bytes):
         file = stack.enter_context(io.FileIO(source))
         if not stat.S_ISFIFO((status := os.fstat(file.fileno())).st_mode):
@@ -51,15 +53,15 @@ def _seekable(source: Path | bytes, stack: ExitStack) -> tuple[BinaryIO, int]:
 def _decoder(
     file: BinaryIO, content: headers.Content, known_seconds: float | None, stack: ExitStack
 ) -> AudioFile:
-    def ffmpeg(stated_seconds: float | None = None, rate: int | None = None) -> AudioFile:
+    def ffmpeg(**options: Any) -> AudioFile:
         from mctrain.data.soundfiles.ffmpeg import FfmpegAudio  # which takes a while to import
 
-        return stack.enter_context(closing(FfmpegAudio(file, stated_seconds, rate)))
+        return stack.enter_context(closing(FfmpegAudio(file, **options)))
 
     magic, mp3 = content.head[:4], None
     if headers.starts_as_mp3(content):
         if not ((mp3 := headers.mp3_header(content)) and mp3.covers_the_file):
-            return ffmpeg(mp3.seconds if mp3 else None)
+            return ffmpeg(stated_seconds=mp3.seconds if mp3 else None)
     elif magic == b"RIFF" and content.head[8:12] == b"WAVE" and headers.wav_goes_on(content):
         return ffmpeg()
     elif magic == b"caff":
@@ -71,7 +73,8 @@ def _decoder(
         and abs(sound.frames / sound.samplerate - known_seconds) <= TOLERANCE_SECONDS
     )
     if magic == b"OggS" and not is_known and headers.ogg_has_several_streams(content):
-        return ffmpeg(rate=sound.samplerate if sound else None)  # Opus has no rate of its own
+        rate = sound.samplerate if sound else None  # FFmpeg gives all Opus at 48 kHz
+        return ffmpeg(rate=rate, links=headers.ogg_links(content))
     if sound is None or sound.frames > _UNKNOWN_SAMPLES or not sound.can_seek():
         return ffmpeg()
     if not mp3 and sound.subtype.startswith("MPEG"):

@@ -13,7 +13,7 @@ _OPPOSITE_PHASE = -0.5  # a correlation. Microphones that are merely apart stay 
 
 
 def read_span(
-    source: Path | bytes,
+    source: Path | str | bytes,
     start: float,
     seconds: float,
     channels: Sequence[int] | None,
