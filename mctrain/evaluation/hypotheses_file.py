@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from mctrain.data.corpus import Corpus
-from mctrain.data.readers.table import _ROWS_ABOVE_HEADER, _SEPARATORS, _rows
+from mctrain.data.readers.table import ROWS_ABOVE_HEADER, SEPARATORS, split_rows
 from mctrain.data.readers.tags import strip_tags
 from mctrain.errors import UserError
 from mctrain.files import numbered_lines, read_text
@@ -111,9 +111,9 @@ def _lines(path: Path) -> Iterator[_Line]:
     if suffixes & {".json", ".jsonl"} or lines[0][1].startswith("{"):
         return (_json_line(path, *line) for line in lines)
     text = read_text(path)
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator, path)
-        for _, header in islice(rows, _ROWS_ABOVE_HEADER):
+    for separator in SEPARATORS:
+        rows = split_rows(text, separator, path)
+        for _, header in islice(rows, ROWS_ABOVE_HEADER):
             if keys := _id_and_text(header):
                 return (_table_line(path, header, keys, *row) for row in rows)
     if ".csv" in suffixes:

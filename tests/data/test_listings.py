@@ -144,6 +144,13 @@ def test_kaldi_channels_and_segments_just_past_the_audio(folder):
         outside.samples()
 
 
+def test_kaldi_counts_what_it_lists_without_a_transcript(folder):
+    save(folder, wav__scp="r st.wav\nq a.wav", text="u0 x", segments="u0 r 0 1\nu1 r 1 2")
+    [index] = open_corpus(folder).indexes
+    assert index.dropped == {"no transcript": 1, "a recording with no segments": 1}
+    assert index.left_out() == []
+
+
 def test_kaldi_sides_name_the_file_and_its_channel(folder):
     sides = "c-A call A\nc-B call B\nd-B other B\n"
     scp = "c-A st.wav\nc-B st.wav\nd-B a.wav\n"

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from mctrain.data.readers.clips import Clip, Command, Item, with_audio
-from mctrain.data.readers.entry import NO_TRANSCRIPT, Fault, text_lines
+from mctrain.data.readers.entry import NO_TRANSCRIPT, Dropped, Fault, text_lines
 from mctrain.data.readers.paths import base_folders, located
 from mctrain.data.source import Source
 from mctrain.errors import UserError
@@ -40,6 +40,9 @@ def _clips(source: Source) -> Iterator[Item]:
     recordings, texts, segments, speakers, side_lines, duration_lines = tables
     sides, durations = (yield from _sides(side_lines)), (yield from _durations(duration_lines))
     yield from [NO_TRANSCRIPT] * len((segments or recordings).keys() - texts.keys())
+    if segments:
+        segmented = {fields.split()[0] for _, fields in segments.values() if fields}
+        yield from [Dropped("a recording with no segments")] * len(recordings.keys() - segmented)
     for name, (place, text) in texts.items():
         recording, start, end, channel = name, 0.0, None, None
         if segments:

@@ -1,7 +1,6 @@
 """Finds the audio files that a listing names."""
 
 # os.path never raises for a name that is too long, or in a folder that may not be read.
-# ruff: noqa: PTH110, PTH111, PTH122
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice

@@ -19,8 +19,8 @@ from mctrain.files import read_text
 
 LAYOUT = "a CSV or TSV table"
 OPTIONS: tuple[str, ...] = ()
-_SEPARATORS = "\t,;|"
-_ROWS_ABOVE_HEADER = 20
+SEPARATORS = "\t,;|"
+ROWS_ABOVE_HEADER = 20
 _FILE_NAME = re.compile(rf"\w(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -75,19 +75,21 @@ def _clip(place: str, cells: list[str], columns: Columns) -> Clip | Fault:
 def _open(path: Path) -> tuple[Columns, Rows]:
     """The separator is the one under which a row is a header, or else a path and a text."""
     text = read_text(path)
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator, path)
-        for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
+    for separator in SEPARATORS:
+        rows = split_rows(text, separator, path)
+        for _, cells in islice(rows, ROWS_ABOVE_HEADER):
             if columns := Columns.of_header(cells, path):
                 return columns, rows
-    for separator in _SEPARATORS:
-        _, cells = next(_rows(text, separator, path), (0, []))
+    for separator in SEPARATORS:
+        _, cells = next(split_rows(text, separator, path), (0, []))
         if len(cells) == 2 and cells[0].lower().endswith(AUDIO_SUFFIXES):
-            return Columns(["audio", "text"], {"audio": 0, "text": 1}), _rows(text, separator, path)
+            return Columns(["audio", "text"], {"audio": 0, "text": 1}), split_rows(
+                text, separator, path
+            )
     raise UserError(f"{path} needs a header row that names the columns `audio` and `text`.")
 
 
-def _rows(text: str, separator: str, path: Path) -> Rows:
+def split_rows(text: str, separator: str, path: Path) -> Rows:
     """Scripts seldom quote a TSV, so there a quote counts only around a whole cell."""
     quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     reader = csv.reader(

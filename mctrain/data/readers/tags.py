@@ -6,20 +6,29 @@ from typing import Any
 import msgspec
 
 from mctrain.data.readers.entry import Entry
+from mctrain.text.units import is_unspaced
 
-# Brackets that touch a letter, as in `th[e]-`, are spelling, but for scripts without spaces.
-_LETTER = r"[^\W\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff]"
 _NAME = r"[^\W\d][^\s<>\[\]{}]*"
-_TAG = re.compile(rf"</?{_NAME}>|(?<!{_LETTER})(?:\[{_NAME}\]|\{{{_NAME}\}})(?!{_LETTER})")
+_BRACKETED = re.compile(rf"</?{_NAME}>|\[{_NAME}\]|\{{{_NAME}\}}")
 _GARBAGE = frozenset(["<SIL>", "<MUSIC>", "<NOISE>", "<OTHER>"])  # GigaSpeech's
 
 
 def find_tags(text: str) -> list[str]:
-    return _TAG.findall(text) if "<" in text or "[" in text or "{" in text else []
+    if not ("<" in text or "[" in text or "{" in text):
+        return []
+    return [match[0] for match in _BRACKETED.finditer(text) if _is_tag(match)]
 
 
 def strip_tags(text: str) -> str:
-    return " ".join(_TAG.sub(" ", text).split()) if find_tags(text) else text
+    if not find_tags(text):
+        return text
+    return " ".join(_BRACKETED.sub(lambda match: " " if _is_tag(match) else match[0], text).split())
+
+
+def _is_tag(match: re.Match[str]) -> bool:
+    """Square brackets and braces within a word, as in `th[e]-`, are part of its spelling."""
+    before, after = match.string[: match.start()][-1:], match.string[match.end() :][:1]
+    return match[0][0] == "<" or not any(c.isalnum() and not is_unspaced(c) for c in before + after)
 
 
 def is_no_speech(text: str) -> bool:

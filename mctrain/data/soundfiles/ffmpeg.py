@@ -150,9 +150,10 @@ class FfmpegAudio(AudioFile):
             frames = self._decoded()
             # Times are off after a change of rate, which the first frame does not yet show.
             leading = list(islice((f for f in frames if isinstance(f, av.AudioFrame)), 2))
-            seconds = leading[0].time if leading else None
-            is_placed = seconds is not None and leading[-1].sample_rate == self._first_rate
-            if is_placed and (position := self._position(seconds)) < first:
+            time = (
+                leading[0].time if leading and leading[-1].sample_rate == self._first_rate else None
+            )
+            if time is not None and (position := self._position(time)) < first:
                 return position, chain(leading, frames)
         return 0, self._from_start()
 

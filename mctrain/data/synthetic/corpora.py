@@ -60,6 +60,8 @@ def synthetic_manifest(source: Source, cache: Path) -> Path:
     name = source.path.removeprefix(SYNTHETIC)
     if name not in LANGUAGES:
         raise UserError(f"there is no corpus {source.path}. {suggest(name, LANGUAGES)}")
+    if source.origin or source.supervisions:
+        raise UserError(f"{source.path} has no `origin` or `supervisions`. Leave them out.")
     part = chosen_part(source, list(_PART_SIZES))
     fill = partial(write_corpus, name, part, _PART_SIZES[part])
     return cached_folder(cache / "synthetic", (_VERSION, name, part), fill) / "cuts.jsonl"

@@ -45,7 +45,7 @@ def check(config: Config, workers: int) -> Findings:
             _check_whole(corpus, role, frontend, findings)
         if name != NOISE:
             _check_listing(corpus, role, findings)
-            check_texts(corpus, role, config, setup and setup.spec, findings)
+            check_texts(corpus, role, config, setup.spec if setup else None, findings)
     _check_overlap(sets, scans, findings)
     return findings
 
