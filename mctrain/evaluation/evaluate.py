@@ -78,7 +78,7 @@ class Evaluation:
     @cached_property
     def _report(self) -> dict[str, Any]:
         is_mixed = any(is_unspaced(utterance.reference) for utterance in self.utterances)
-        report = self.score.report() | {
+        report: dict[str, Any] = self.score.report() | {
             "wer_interval": wer_interval(error_counts([u.score for u in self.utterances])),
             "speaker_interval": self._speaker_interval(),
             "unreadable": self.unreadable,
@@ -90,7 +90,7 @@ class Evaluation:
             texts = ((u.reference, u.hypothesis) for u in self.utterances)
             scores = (self.rules.score_as_written(*pair, self.head_rules) for pair in texts)
             kept = {"case": self.head_rules.case, "punctuation": self.head_rules.punctuation}
-            report["as_written"] = sum(scores, Score()).report() | kept
+            report["as_written"] = {**sum(scores, Score()).report(), **kept}
         return report | self.details
 
     def _speaker_interval(self) -> Interval | None:

@@ -5,8 +5,8 @@ keeps its combining marks, and punctuation stays on the unit that it touches, as
 """
 
 from collections.abc import Iterable
-
-import regex
+from functools import cache
+from typing import Any
 
 # Line breaking's "complex context" is Thai, Lao, Khmer, Myanmar and the Tai scripts.
 _SCRIPTS = (
@@ -18,14 +18,12 @@ _MARK = r"[\p{M}\p{Grapheme_Extend}\u200d]"
 _PUNCTUATION, _OPENING = r"[\p{P}\p{S}]", r"[\p{Ps}\p{Pi}]"
 _CHARACTER = rf"{_PUNCTUATION}*+{_LETTER}{_MARK}*+[{_PUNCTUATION}--{_OPENING}]*+"
 _WORD = rf"(?:(?!{_OPENING}{{0,4}}{_LETTER})[^\s\x1c-\x1f])+"
-
-_ANY_LETTER = regex.compile(_LETTER, regex.V1)
-_UNIT = regex.compile(f"{_CHARACTER}|{_WORD}", regex.V1)
+_UNIT = f"{_CHARACTER}|{_WORD}"
 
 
 def is_unspaced(text: str) -> bool:
     """Whether `text` has a letter of a script that is written without spaces."""
-    return not text.isascii() and bool(_ANY_LETTER.search(text))
+    return not text.isascii() and bool(_compiled(_LETTER).search(text))
 
 
 def split_units(text: str) -> list[str]:
@@ -33,14 +31,22 @@ def split_units(text: str) -> list[str]:
 
     `"我用 iPhone拍的"` gives `["我", "用", "iPhone", "拍", "的"]`.
     """
-    return _UNIT.findall(text) if is_unspaced(text) else text.split()
+    return _compiled(_UNIT).findall(text) if is_unspaced(text) else text.split()
 
 
 def join_units(units: Iterable[str]) -> str:
     """Text from `units`, with a space between two of them unless both are of unspaced scripts."""
-    parts, after_unspaced = [], False
+    parts: list[str] = []
+    after_unspaced = False
     for unit in units:
         unspaced = is_unspaced(unit)
         parts += "" if unspaced and after_unspaced else " ", unit
         after_unspaced = unspaced
     return "".join(parts[1:])
+
+
+@cache
+def _compiled(pattern: str) -> Any:
+    import regex  # which ASCII text need not wait for
+
+    return regex.compile(pattern, regex.V1)

@@ -72,9 +72,9 @@ def test_each_format_reads_back_with_the_words_as_written(demo, run, cuts, tmp_p
         out := tmp_path / "a/b",
         *formats,
     )
-    found = lines(out / "alignments.jsonl")[0]["words"]
-    assert [word["word"] for word in found] == words
-    assert 0 <= found[0]["start"] < found[-1]["end"] <= cut.duration
+    timed = lines(out / "alignments.jsonl")[0]["words"]
+    assert [word["word"] for word in timed] == words
+    assert 0 <= timed[0]["start"] < timed[-1]["end"] <= cut.duration
     grids = list(tmp_path.rglob("*.TextGrid"))
     assert (len({path.name.lower() for path in grids}), {path.parent for path in grids}) == (
         4,
@@ -82,12 +82,12 @@ def test_each_format_reads_back_with_the_words_as_written(demo, run, cuts, tmp_p
     )
     tier = openTextgrid(str(grids[0]), False).getTier("words")
     assert [tuple(entry) for entry in tier.entries] == [
-        (w["start"], w["end"], w["word"]) for w in found
+        (w["start"], w["end"], w["word"]) for w in timed
     ]
     pieces = next(iter(CutSet.from_file(out / "aligned_cuts.jsonl.gz"))).trim_to_alignments(
         "word", max_pause=-1
     )
-    starts = pytest.approx([100 + word["start"] for word in found], abs=1e-3)
+    starts = pytest.approx([100 + word["start"] for word in timed], abs=1e-3)
     assert [piece.supervisions[0].text for piece in pieces] == words
     assert [piece.start for piece in pieces] == starts
     whole = SupervisionSet.from_segments([SupervisionSegment("s", "long", 0, 200)])
@@ -134,8 +134,8 @@ def test_a_long_file_loses_and_doubles_no_words_and_aligns(demo, run, cuts, tmp_
     alone = model.transcribe_all(paths, "a")
     right = [
         cut
-        for cut, found in zip(cuts, alone, strict=True)
-        if found.text == cut.supervisions[0].text
+        for cut, result in zip(cuts, alone, strict=True)
+        if result.text == cut.supervisions[0].text
     ] * 3
     soundfile.write(
         path := tmp_path / "long.flac", np.concatenate([c.load_audio()[0] for c in right]), 16000
@@ -149,19 +149,22 @@ def test_a_long_file_loses_and_doubles_no_words_and_aligns(demo, run, cuts, tmp_
     assert offsets[-1] > 100
     aligned = model.align(path, " ".join(word.symbol for word in truth), "a").words
     assert np.median([abs(a.start - b.start) for a, b in zip(aligned, truth, strict=True)]) <= 0.04
-    found = model.transcribe(path, "a").words
-    heard = [
-        [w.word for w in found if word.start <= (w.start + w.end) / 2 <= word.end] for word in truth
+    timed = model.transcribe(path, "a").words
+    overlapping = [
+        [w.word for w in timed if word.start <= (w.start + w.end) / 2 <= word.end] for word in truth
     ]
-    assert np.mean([own == [word.symbol] for own, word in zip(heard, truth, strict=True)]) > 0.95
-    assert abs(len(found) - len(truth)) <= 0.02 * len(truth)
+    assert (
+        np.mean([texts == [word.symbol] for texts, word in zip(overlapping, truth, strict=True)])
+        > 0.95
+    )
+    assert abs(len(timed) - len(truth)) <= 0.02 * len(truth)
     srt, vtt = (
         run("transcribe", demo, path, "--head=a", "--format", form).out for form in ("srt", "vtt")
     )
-    assert srt.startswith(f"1\n00:00:00,{round(1000 * found[0].start):03} --> ")
+    assert srt.startswith(f"1\n00:00:00,{round(1000 * timed[0].start):03} --> ")
     assert vtt == "WEBVTT\n\n" + srt.replace(",", ".")
     assert [word for cue in srt.split("\n\n")[:-1] for word in cue.split("\n")[2].split()] == [
-        w.word for w in found
+        w.word for w in timed
     ]
 
 

@@ -89,9 +89,9 @@ def test_a_matrix_and_a_paired_test(demo, untrained, run, speech):
     results = json.loads(
         run("eval", demo, "--matrix", "--beam=1", "--against", demo, "--json").out
     )["corpora"]
-    for own, other in ("ab", "ba"):
-        result = results[own]
-        assert result["heads"][own]["wer"] == result["wer"] < 15 < result["heads"][other]["wer"]
+    for head, other in ("ab", "ba"):
+        result = results[head]
+        assert result["heads"][head]["wer"] == result["wer"] < 15 < result["heads"][other]["wer"]
         assert result["wer_interval"][0] <= result["wer"] <= result["wer_interval"][1]
         assert (result["against"]["difference"], result["against"]["p_value"]) == (0, 1)
     rival = untrained("corpora.digits.head=one", "corpora.commands.head=one")

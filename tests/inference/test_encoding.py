@@ -18,5 +18,7 @@ def test_batches_on_several_threads_give_what_each_input_gives_alone(untrained):
     finally:
         torch.set_num_threads(before)
     assert threading.current_thread() not in threads
-    for found, own in zip(together, inputs, strict=True):
-        torch.testing.assert_close(found.frames, encode(model, [own])[0].frames, atol=1e-4, rtol=0)
+    for encoded, features in zip(together, inputs, strict=True):
+        torch.testing.assert_close(
+            encoded.frames, encode(model, [features])[0].frames, atol=1e-4, rtol=0
+        )

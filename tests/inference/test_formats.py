@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
+from praatio.textgrid import openTextgrid
 
 
 @pytest.fixture
@@ -31,6 +32,19 @@ def test_a_ctm_is_sorted_and_counts_channels_from_one(ctm):
         ("a", "2", "39", 5),
         ("b", "1", "ONE", 6),
     ]
+
+
+@pytest.mark.parametrize("output", ["timing", "transducer"])
+def test_a_textgrid_holds_unspelled_words_anywhere(untrained, run, speech, tmp_path, output):
+    texts = ["39 ONE", "ONE 3 9 TWO", "ONE & TWO 39", "39"]
+    audio = sorted(speech["digits"].parent.glob("*.wav"))
+    rows = (f"{n},{path},{texts[n % 4]}\n" for n, path in enumerate(audio))
+    (tmp_path / "t.csv").write_text("id,audio,text\n" + "".join(rows))
+    options = "--head=digits", "--format=textgrid", "--output", output, "--out", tmp_path
+    assert "cannot spell 36 " in run("align", untrained(), tmp_path / "t.csv", *options).out
+    for n in range(len(audio)):
+        tier = openTextgrid(str(tmp_path / f"textgrid/{n}.TextGrid"), False).getTier("words")
+        assert [entry.label for entry in tier.entries] == texts[n % 4].split()
 
 
 @pytest.mark.slow

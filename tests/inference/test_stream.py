@@ -95,7 +95,9 @@ def test_delay_is_when_a_stream_has_a_word_less_when_the_aligner_ends_it(
     (tmp_path / "t.csv").write_text(f"{path},{text}")
     words = model.align(path, text, "digits").words
     prefixes = (" ".join(text.split()[: n + 1]) for n in range(len(words)))
-    times = [next(time for time, own in partials.items() if own.startswith(p)) for p in prefixes]
+    times = [
+        next(time for time, partial in partials.items() if partial.startswith(p)) for p in prefixes
+    ]
     options = "--head=digits", "--data", tmp_path / "t.csv", "--chunk-ms=320", "--beam=1", "--json"
     result = json.loads(run("eval", tmp_path / "m.ckpt", *options).out)["corpora"]["t"]
     assert (result["wer"], result["delay_ms"]["words"]) == (0, len(words))

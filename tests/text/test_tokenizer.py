@@ -54,9 +54,9 @@ def test_text_never_encodes_to_blank():
 
 def test_a_model_without_blank_has_its_ids_moved_up():
     model = foreign_model()
-    own = sentencepiece.SentencePieceProcessor(model_proto=model).encode(TEXTS[0])
-    assert Tokenizer(model).encode(TEXTS[0]) == [i + 1 for i in own]
-    assert Tokenizer(model).decode([i + 1 for i in own]) == TEXTS[0]
+    ids = sentencepiece.SentencePieceProcessor(model_proto=model).encode(TEXTS[0])
+    assert Tokenizer(model).encode(TEXTS[0]) == [i + 1 for i in ids]
+    assert Tokenizer(model).decode([i + 1 for i in ids]) == TEXTS[0]
 
 
 @pytest.mark.parametrize("content", [b"", b"not a model", None])

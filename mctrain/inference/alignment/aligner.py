@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from mctrain.errors import UserError
+from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
 from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.alignment.transcript import Transcript
@@ -87,6 +88,7 @@ class Aligner:
         for n, (item, result) in enumerate(zip(items, results, strict=True)):
             if (unspelled := item.transcript.unspelled) and isinstance(result, Alignment):
                 loudness = self.model.frontend.loudness(item.inputs).numpy()
+                loudness = loudness[: int(item.seconds * FRAMES_PER_SECOND)]
                 spikes = not isinstance(self.output, Timing)
                 results[n] = with_unspelled_words(result, unspelled, loudness, spikes)
         return results

@@ -99,7 +99,7 @@ def _write_ranking(
     corpus: Corpus, ranking: np.ndarray, scores: np.ndarray, path: Path
 ) -> list[dict[str, object]]:
     """Returns the first few lines."""
-    worst = []
+    worst: list[dict[str, object]] = []
     with line_writer(path) as write_line:
         for score, u in zip(scores[ranking], corpus.each(corpus.rows[ranking]), strict=True):
             line = {"id": u.cut.id, "score": score if np.isfinite(score) else None, "text": u.text}

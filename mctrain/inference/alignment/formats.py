@@ -32,7 +32,8 @@ def _jsonl(path: Path) -> Iterator[Writer]:
 @contextmanager
 def _ctm(path: Path) -> Iterator[Writer]:
     """As sclite needs it: in the recording's time, with channels from 1, and sorted."""
-    places = []  # for each utterance, what it is sorted by, and where its lines wait
+    # For each utterance, what it is sorted by, and where its lines wait.
+    places: list[tuple[str, int, float, int, int]] = []
 
     def write(utterance: Utterance, alignment: Alignment) -> None:
         supervision, offset = utterance.cut.supervisions[0], _offset(utterance)

@@ -66,7 +66,8 @@ class Alignment:
         figures[2] = [None if token == tokenizer.unknown else value for token, value in pairs]
         pieces = [tokenizer.pieces[token] for token in ids]
         tokens = tuple(map(Token, pieces, ids, range(len(ids)), path.frames.tolist(), *figures))
-        words, mark = [], tokenizer.closing_mark
+        words: list[Word] = []
+        mark = tokenizer.closing_mark
         for units, span in tokenizer.units(ids):
             first, stop = span.start, span.stop
             if mark:  # it is timed as if it opened the next word

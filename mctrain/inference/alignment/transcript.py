@@ -1,18 +1,17 @@
 """A transcript as the tokens to align, with a wildcard for the words that a head cannot spell."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
-
-import regex
 
 from mctrain.text import WORD_MARK
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 from mctrain.text.units import split_units
 
-_SPOKEN_SYMBOLS = regex.compile(r"(?<!\S)([\p{Sc}&%@#§+=×÷°]+)(?!\S)")
+_SPOKEN_SYMBOLS = re.compile(r"(?<!\S)([$¢-¥\u20a0-\u20c0&%@#§+=×÷°]+)(?!\S)")
 
 
 @dataclass(frozen=True)

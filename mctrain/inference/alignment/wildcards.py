@@ -56,7 +56,8 @@ def with_unspelled_words(
     `loudness` has a value for each 10 ms. If the output `spikes`, a wildcard's own frames are too
     few, and it takes all the speech between its neighbours.
     """
-    words, runs, spans = [], iter(unspelled), []
+    words, runs, tokens = [], iter(unspelled), list(alignment.tokens)
+    wildcards = (token.position for token in alignment.tokens if token.log_prob is None)
     ends = [0.0, *(word.end for word in alignment.words)]
     starts = [*(word.start for word in alignment.words[1:]), len(loudness) / FRAMES_PER_SECOND]
     for word, earliest, latest in zip(alignment.words, ends, starts, strict=False):
@@ -69,10 +70,12 @@ def with_unspelled_words(
         speech = frames[loudness[frames] > _LOUD] / FRAMES_PER_SECOND
         if spikes and len(speech):
             start, end = max(start, speech[0]), min(end, speech[-1] + 1 / FRAMES_PER_SECOND)
-        shared = list(_shared(next(runs), start, end, speech))
-        words += shared
-        spans.append({"start": shared[0].start, "end": shared[-1].end})
-    tokens = (replace(t, **spans.pop(0)) if t.log_prob is None else t for t in alignment.tokens)
+        words += _shared(next(runs), start, end, speech)
+        n = next(wildcards)  # a word's time may take in a word mark's, but a token's may not
+        start = max(start, tokens[n - 1].end) if n else start
+        end = min(end, tokens[n + 1].start) if tokens[n + 1 : n + 2] else end
+        if start < end:
+            tokens[n] = replace(tokens[n], start=round(float(start), 4), end=round(float(end), 4))
     is_judged = any(word.confidence is not None for word in words)
     return Alignment(
         alignment.score if is_judged else None, alignment.log_prob, tuple(words), tuple(tokens)
