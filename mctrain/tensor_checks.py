@@ -50,11 +50,18 @@ def checked_lengths(name: str, lengths: Tensor, size: int, low: int, high: int) 
     """Return `size` lengths between `low` and `high` as an int64 CPU tensor."""
     check_integers(name, lengths, "B", size)
     lengths = lengths.to("cpu", torch.int64).contiguous()
-    faults = ((lengths < low) | (lengths > high)).nonzero()
+    faults = ((lengths.numpy() < low) | (lengths.numpy() > high)).nonzero()[0]
     if len(faults):
         b = int(faults[0])
         raise ValueError(f"{name}[{b}] must lie between {low} and {high}; got {int(lengths[b])}")
     return lengths
+
+
+def refuse_on_host(name: str, wrong: Tensor, values: Tensor, rule: str) -> None:
+    """Raise at the first `wrong` (B,?) of `values`, unless a look at it would stall a device."""
+    if wrong.is_cpu and wrong.any():
+        b, i = wrong.nonzero()[0].tolist()
+        raise ValueError(f"{name}[{b}, {i}] must {rule}; got {values[b, i].tolist()}")
 
 
 def _check_shape(name: str, value: Tensor, axes: str, sizes: tuple[int | None, ...]) -> None:

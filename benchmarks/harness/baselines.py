@@ -17,7 +17,7 @@ class Floor:
         self.logits = torch.randn(self.block_rows, vocabulary, device=device)
         self.weight_grad = torch.empty_like(self.weight)
         self.hidden_grad = torch.empty_like(self.hidden)
-        self.projection = kernels_for(device).Projection(self.weight, None, torch.float32)
+        self.projections = kernels_for(device).Projections([(self.weight, None)], torch.float32)
 
     def with_torch_mm(self, shapes: Shapes) -> None:
         for rows in self._blocks(shapes):
@@ -29,8 +29,8 @@ class Floor:
     def with_our_product(self, shapes: Shapes) -> None:
         for rows in self._blocks(shapes):
             hidden, logits = self.hidden[:rows], self.logits[:rows]
-            self.projection(hidden)
-            self.projection._backward_products(hidden, logits)
+            self.projections(hidden, [(0, slice(0, rows))])
+            self.projections.backward(hidden, logits, [(0, slice(0, rows))])
 
     def _blocks(self, shapes: Shapes) -> list[int]:
         frames, positions = shapes[:, 0], shapes[:, 1] + 1

@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mctrain.kernels.compiling import Addressable
 from mctrain.kernels.cpu.graph_building import ArcTable
 
 EPSILON = -2  # an input that takes no frame. Input 0 is blank, and output 0 is no output.
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class Graph(Addressable):
     """Scores are log-probabilities. The states may come in any order.
 
     With several `starts` it is a batch of graphs, each with its own run of state numbers.

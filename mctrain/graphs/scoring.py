@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mctrain import kernels
 from mctrain.graphs.graph import EPSILON, Graph
 from mctrain.graphs.trellis import GraphTrellis, build_trellis
+from mctrain.kernels.autograd import needs_gradients, scale_rows, with_backward
+from mctrain.kernels.compiling import opaque
 from mctrain.kernels.precision import score_dtype
-from mctrain.kernels.trellis import Trellis
+from mctrain.kernels.upload import upload
 from mctrain.tensor_checks import check_floats, checked_lengths
 
 
@@ -36,69 +36,83 @@ def total_scores(
     """
     if semiring not in ("log", "max"):
         raise ValueError(f"semiring must be log or max; got {semiring!r}")
-    trellis, scores, lengths = _checked(graph, scores, frame_lengths)
-    if semiring == "max":
-        return _best_totals(trellis, scores, lengths)
-    wanted = torch.is_grad_enabled() and scores.requires_grad
-    return _LogTotals.apply(
-        scores, lengths.to(scores.device, non_blocking=True), trellis.on(scores.device), wanted
-    )
+    check_floats("scores", scores, "B,T,V", None, None, None)
+    totals, *grads = _totals(scores, graph.handle, frame_lengths, semiring, needs_gradients(scores))
+    return with_backward(totals, [scores], scale_rows, grads)
 
 
 def occupancies(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tensor) -> Tensor:
-    """(B,T,V): the gradient of `total_scores`, without autograd."""
-    trellis, scores, lengths = _checked(graph, scores, frame_lengths)
-    sums, device = kernels.kernels_for(scores.device).graph_sums, scores.device
-    return sums(trellis.on(device), scores.detach(), lengths.to(device), True)[1]
+    """(B,T,V): the gradient of `total_scores` of the same arguments, without autograd."""
+    check_floats("scores", scores, "B,T,V", None, None, None)
+    return _totals(scores, graph.handle, frame_lengths, "log", True)[1]
 
 
 def best_paths(graph: Graph | GraphTrellis, scores: Tensor, frame_lengths: Tensor) -> list[Path]:
-    """Ties are settled from the end backwards, by one rule on every device.
+    """Return each row's best path, from the arguments of `total_scores`.
 
-    Among final states and among units the lowest wins, reading a frame wins over an epsilon arc,
-    and otherwise the arc listed first.
+    Ties are settled from the end backwards, by one rule on every device. Among final states and
+    among units the lowest wins, reading a frame wins over an epsilon arc, and otherwise the arc
+    listed first.
     """
     trellis, scores, lengths = _checked(graph, scores, frame_lengths)
-    on_device = trellis.on(scores.device)
-    own, lengths = kernels.kernels_for(scores.device), lengths.to(scores.device, non_blocking=True)
-    totals, choices = own.graph_viterbi(on_device, scores.detach(), lengths)
-    edges = own.graph_trace(on_device, choices, lengths, totals.isfinite()).cpu().numpy()
+    totals, edges = _best_edges(trellis, scores, lengths)
     paths = []
-    for total, taken in zip(totals.tolist(), edges, strict=True):
+    for total, taken in zip(totals.tolist(), edges.cpu().numpy(), strict=True):
         arcs = trellis.edge_arcs[taken[taken >= 0]]
         arcs = arcs[arcs >= 0]
         inputs, outputs = trellis.graph.input[arcs], trellis.graph.output[arcs]
         reads = inputs != EPSILON
-        found = inputs[reads], outputs[outputs > 0], (np.cumsum(reads) - reads)[outputs > 0]
-        paths.append(Path(total, *(tuple(values.tolist()) for values in found)))
+        columns = inputs[reads], outputs[outputs > 0], (np.cumsum(reads) - reads)[outputs > 0]
+        paths.append(Path(total, *(tuple(values.tolist()) for values in columns)))
     return paths
 
 
-class _LogTotals(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, scores: Tensor, lengths: Tensor, trellis: Trellis, wanted: bool
-    ) -> Tensor:
-        totals, occupancy = kernels.kernels_for(scores.device).graph_sums(
-            trellis, scores, lengths, wanted
-        )
-        ctx.save_for_backward(occupancy)
-        return totals.to(scores.dtype)
+def totals_and_gradient(
+    graph: Graph | GraphTrellis,
+    scores: Tensor,
+    frame_lengths: Tensor,
+    semiring: str,
+    with_gradient: bool,
+) -> list[Tensor]:
+    """Return `total_scores` and, if asked, their gradient, outside autograd."""
+    trellis, scores, lengths = _checked(graph, scores, frame_lengths)
+    if semiring == "log":
+        sums = kernels.kernels_for(scores.device).graph_sums
+        totals, gradient = sums(trellis.on(scores.device), scores, lengths, with_gradient)
+    else:
+        totals, edges = _best_edges(trellis, scores, lengths)
+        gradient = _units_read(trellis, edges, scores) if with_gradient else None
+    return [totals.to(scores.dtype), *([gradient] if with_gradient else [])]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0] * upstream[:, None, None], None, None, None
+
+def total_outputs(scores: Tensor, *rest: Any) -> list[Tensor]:
+    """The shapes of `totals_and_gradient`, for an operator whose last argument is the same."""
+    shapes = [scores.shape[:1], *([scores.shape] if rest[-1] else [])]
+    return [scores.new_empty(shape, dtype=score_dtype(scores.dtype)) for shape in shapes]
 
 
-def _best_totals(trellis: GraphTrellis, scores: Tensor, lengths: Tensor) -> Tensor:
-    paths = best_paths(trellis, scores, lengths)
-    units = torch.full(scores.shape[:2], -1)
-    for row, path in zip(units, paths, strict=True):
-        row[: len(path.units)] = torch.tensor(path.units)
-    units = units.to(scores.device)
-    read = scores.gather(2, units.clamp(min=0)[..., None])[..., 0].where(units >= 0, 0).sum(dim=1)
-    return scores.new_tensor([path.score for path in paths]) + (read - read.detach())
+@opaque(total_outputs)
+def _totals(
+    scores: Tensor, handle: Tensor, frame_lengths: Tensor, semiring: str, with_gradient: bool
+) -> list[Tensor]:
+    return totals_and_gradient(Graph.at(handle), scores, frame_lengths, semiring, with_gradient)
+
+
+def _best_edges(trellis: GraphTrellis, scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    backend, placed = kernels.kernels_for(scores.device), trellis.on(scores.device)
+    totals, choices = backend.graph_viterbi(placed, scores, lengths)
+    return totals, backend.graph_trace(placed, choices, lengths, totals.isfinite())
+
+
+def _units_read(trellis: GraphTrellis, edges: Tensor, scores: Tensor) -> Tensor:
+    """Return (B,T,V): 1 for the unit that each path of `edges` reads on each frame."""
+    # The last entry of each table is for -1, which stands for no arc and for no edge.
+    inputs = np.append(trellis.graph.input, EPSILON)[np.append(trellis.edge_arcs, -1)]
+    units = upload(scores.device, inputs.astype(np.int64))[0][edges]
+    reads = units != EPSILON
+    places = ((reads.cumsum(1) - 1) * scores.shape[2] + units) * reads
+    marks = scores.new_zeros(len(scores), scores.shape[1] * scores.shape[2])
+    return marks.scatter_add_(1, places, reads.to(scores.dtype)).view(scores.shape)
 
 
 def _checked(
@@ -112,4 +126,4 @@ def _checked(
         raise ValueError(f"graph must be one graph or {size}; got {len(trellis.graph.starts)}")
     if (highest := int(trellis.host.unit.max())) >= units:
         raise ValueError(f"scores has {units} units, but the graph reads unit {highest}")
-    return trellis, scores.to(score_dtype(scores.dtype)), lengths
+    return trellis, scores.detach().to(score_dtype(scores.dtype)), upload(scores.device, lengths)[0]

@@ -30,14 +30,14 @@ def _modified(k: np.ndarray) -> Graph:
 
 
 def _eesen(k: np.ndarray) -> Graph:
-    own = k + 2  # states 1 and 2 hold the blanks before and after a token
+    held = k + 2  # states 1 and 2 hold the blanks before and after a token
     return Graph.from_groups(
         _ending_at_start(len(k) + 3),
         (0, 1, EPSILON, 0, 0),
         (1, 1, 0, 0, 0),
-        (own, own, k, 0, 0),
-        (1, own, k, k, 0),
-        (own, 2, EPSILON, 0, 0),
+        (held, held, k, 0, 0),
+        (1, held, k, k, 0),
+        (held, 2, EPSILON, 0, 0),
         (2, 2, 0, 0, 0),
         (2, 0, EPSILON, 0, 0),
     )

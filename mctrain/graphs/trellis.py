@@ -6,35 +6,40 @@ arcs are followed within a frame and never multiplied out.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from mctrain import kernels
 from mctrain.graphs.graph import EPSILON, Graph
 from mctrain.graphs.operations import adjacency, order_epsilons
+from mctrain.kernels.compiling import Addressable
 from mctrain.kernels.trellis import Edges, Trellis
 
 MAX_EPSILON_DEPTH = 1000
 
 
 @dataclass(frozen=True)
-class GraphTrellis:
+class GraphTrellis(Addressable):
     """A graph, ready to be summed over frames."""
 
     graph: Graph
     edge_arcs: np.ndarray  # for each incoming edge, its arc in `graph`, or -1
     host: Trellis
-    _copies: dict[torch.device, Trellis] = field(default_factory=dict)
+    _copies: dict[tuple[str, torch.device], Any] = field(default_factory=dict)
 
     @property
     def nodes(self) -> int:
         return len(self.host.unit)
 
-    def on(self, device: torch.device) -> Trellis:
-        if device not in self._copies:
-            self._copies[device] = self.host.to(device)
-        return self._copies[device]
+    def on(self, device: torch.device) -> Any:
+        """Return it as the kernels of `device` take it. It is uploaded once."""
+        backend = kernels.kernels_for(device)
+        if (key := (backend.__name__, device)) not in self._copies:
+            self._copies[key] = backend.place_trellis(self.host, device)
+        return self._copies[key]
 
 
 def build_trellis(graph: Graph) -> GraphTrellis:
@@ -88,8 +93,8 @@ def _numbered(
     levels = bounds[np.arange(graphs)[:, None] * count + np.arange(count + 1)]
     local = (number - levels[owner, 0]).astype(np.int32)
 
-    def grouped(own: np.ndarray, other: np.ndarray) -> tuple[Edges, np.ndarray]:
-        first, edge = adjacency(number[own], np.arange(len(own)), len(number))
+    def grouped(node: np.ndarray, other: np.ndarray) -> tuple[Edges, np.ndarray]:
+        first, edge = adjacency(number[node], np.arange(len(node)), len(number))
         return Edges(*map(torch.from_numpy, (first, local[other[edge]], weight[edge]))), edge
 
     (incoming, incoming_order), (outgoing, _) = grouped(head, tail), grouped(tail, head)

@@ -1,8 +1,7 @@
 """The form in which the kernels take a graph: the sums that one frame needs, in order."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 
@@ -31,10 +30,3 @@ class Trellis(NamedTuple):
     incoming: Edges
     outgoing: Edges
     width: int  # the most nodes that a graph has
-
-    def to(self, device: torch.device) -> Self:
-        def move(values: Tensor) -> Tensor:
-            return values.to(device, non_blocking=True)
-
-        incoming, outgoing = (Edges(*map(move, e)) for e in (self.incoming, self.outgoing))
-        return type(self)(move(self.levels), move(self.unit), incoming, outgoing, self.width)

@@ -79,7 +79,7 @@ def ctc_paths(
 
     `blank_prior` (B,T) is added to blank's score in choosing the path, but not in scoring it.
     """
-    transcripts = checked_transcripts(log_probs, targets, target_lengths)
+    transcripts = checked_transcripts(log_probs, targets, frame_lengths, target_lengths)
     trellis = build_trellis(transcript_graphs(topology, *transcripts))
     scores = log_probs if blank_prior is None else with_blank_prior(log_probs, blank_prior)
     paths = best_paths(trellis, scores, frame_lengths)
@@ -106,6 +106,6 @@ def _token_path(
     lasts = np.maximum(firsts, np.append(firsts[1:], len(spoken)) - 1)
     owner = frames.searchsorted(spoken, side="right")
     surest = spoken[np.lexsort((-steps[spoken], owner))[firsts]]
-    own = steps[: len(path.units)]
-    scores = float(own.sum()), float(own.min(initial=0))
+    taken = steps[: len(path.units)]
+    scores = float(taken.sum()), float(taken.min(initial=0))
     return TokenPath(frames, spoken[lasts], steps[surest], shares[surest], *scores)

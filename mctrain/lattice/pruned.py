@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mctrain import graphs, kernels
+from mctrain.kernels.autograd import with_backward
 from mctrain.kernels.precision import score_dtype
-from mctrain.losses.gradients import with_backward
 from mctrain.tensor_checks import check_choice, check_floats, check_integers, checked_lengths
 
 FINAL = -1  # the label of an utterance's last arc
@@ -39,7 +39,7 @@ class Lattice:
         check_choice("semiring", semiring, ("log", "max"))
         totals, flows = self._flows(best_only=semiring == "max")
         owner = self.utterance
-        return with_backward(totals, [self.score], lambda up, own: [own * up[owner]], [flows])
+        return with_backward(totals, [self.score], lambda up, flow: [flow * up[owner]], [flows])
 
     def arc_posteriors(self) -> Tensor:
         return self._flows(best_only=False)[1]
@@ -52,9 +52,9 @@ class Lattice:
 
     def graph(self, utterance: int) -> graphs.Graph:
         """One utterance's lattice. Its final arc becomes a final score."""
-        own = self.utterance == utterance
+        arcs = self.utterance == utterance
         columns = self.source, self.destination, self.label, self.score.detach()
-        source, destination, label, score = (column[own].cpu().numpy() for column in columns)
+        source, destination, label, score = (column[arcs].cpu().numpy() for column in columns)
         final, inner = np.full(destination[label == FINAL].item(), -np.inf), label != FINAL
         final[source[~inner]] = score[~inner]
         labels = label[inner]
@@ -85,10 +85,10 @@ class Lattice:
         first = self.ranges[:, 0, 0]
         starts = (self.ranges[..., 0] - first[:, None]).clamp(min=0)
         ends = self.position[is_final] - first
-        totals, *flows = kernels.kernels_for(scores.device).forward_backward(
+        losses, *flows = kernels.kernels_for(scores.device).forward_backward(
             *scores, starts, self.frame_lengths, ends, int(ends.max()) + 1, False, best_only
         )
-        return totals, torch.stack(flows)[cells]
+        return -losses, torch.stack(flows)[cells]
 
 
 def pruned_ranges_to_lattice(

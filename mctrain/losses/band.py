@@ -1,17 +1,19 @@
-"""The cells over which a loss sums: a checked batch of transcripts, lengths and pruning bounds."""
+"""The cells over which a loss sums: transcripts, lengths and pruning bounds, on the device."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import ModuleType
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from mctrain import kernels
-from mctrain.tensor_checks import check_integers, checked_lengths
+from mctrain.kernels.upload import upload
+from mctrain.losses.transcripts import Transcripts
+from mctrain.tensor_checks import check_integers, refuse_on_host
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,44 @@ class Band:
     Every index in it is safe to read with, whatever the caller gave.
     """
 
+    transcripts: Transcripts
+    frames: int  # the padded T
     labels: Tensor  # (B,U+1): the token that follows each position; 0 from the last one on
-    starts: Tensor  # (B,T)
-    width: int
     frame_lengths: Tensor  # (B)
-    target_lengths: Tensor  # (B)
-    faulty: Tensor  # (B): given a bad id or range where raising would have stalled the device
-    # The lengths again, on the host, from which all sizes are worked out.
-    frame_counts: list[int]
-    token_counts: list[int]
+    target_lengths: Tensor
+    position_lengths: Tensor
+    rows: Tensor  # (B): where each utterance is in the caller's tensors
+    width: int
+    starts: Tensor | None = None  # (B,T), unless the band has all positions
+    faulty: Tensor | None = None  # (B): given a bad id or range, where raising would have stalled
+
+    @classmethod
+    def of(
+        cls,
+        transcripts: Transcripts,
+        frames: int,
+        device: torch.device,
+        rows: np.ndarray | None = None,
+    ) -> Band:
+        """Return the band of all positions. With tokens on the host, it takes one upload."""
+        targets, counts = transcripts.targets, transcripts.token_counts
+        rows = np.arange(len(counts)) if rows is None else rows
+        columns, width = (transcripts.frame_counts, counts, counts + 1, rows), targets.shape[1] + 1
+        if targets.is_cpu:
+            labels, *lengths = upload(device, pad(targets, (0, 1)), *columns)
+            faulty = None
+        else:
+            is_token = np.arange(width) < counts[:, None]
+            limits = is_token.astype(np.int64), is_token * (transcripts.vocabularies[:, None] - 1)
+            targets, present, lowest, highest, *lengths = upload(
+                device, targets, is_token, *limits, *columns
+            )
+            given = torch.cat([targets, lowest[:, -1:]], 1)
+            labels = given.clamp(lowest, highest)
+            faulty = ((labels != given) & present).any(1)
+        frame_lengths, target_lengths, position_lengths, places = lengths
+        sizes = frame_lengths, target_lengths, position_lengths
+        return cls(transcripts, frames, labels, *sizes, places, width, faulty=faulty)
 
     @classmethod
     def full(
@@ -40,44 +71,34 @@ class Band:
         frame_lengths: Tensor,
         target_lengths: Tensor,
     ) -> Band:
-        """Return the band of all positions, for `frames` (B,T,...) and `targets` (B,U)."""
-        (size, length), device = frames.shape[:2], frames.device
-        check_integers("targets", targets, "B,U", size, None)
-        tokens = targets.shape[1]
-        frame_lengths = checked_lengths("frame_lengths", frame_lengths, size, 1, length)
-        target_lengths = checked_lengths("target_lengths", target_lengths, size, 0, tokens)
-        targets = targets.long()
-        present = upload(torch.arange(tokens) < target_lengths[:, None], targets.device)
-        wrong = present & ((targets < 1) | (targets >= vocabulary))
-        _refuse("targets", wrong, targets, f"be a token id between 1 and {vocabulary - 1}")
-        labels = targets.where(present & ~wrong, 0)
-        return cls(
-            labels=upload(pad(labels, (0, 1)), device),
-            starts=torch.zeros(size, length, dtype=torch.int64, device=device),
-            width=tokens + 1,
-            frame_lengths=upload(frame_lengths, device),
-            target_lengths=upload(target_lengths, device),
-            faulty=upload(wrong.any(1), device),
-            frame_counts=frame_lengths.tolist(),
-            token_counts=target_lengths.tolist(),
+        """Return the band of all positions, for `frames` (B,T,...) and unchecked transcripts."""
+        transcripts = Transcripts.checked(
+            frames, vocabulary, targets, frame_lengths, target_lengths
         )
+        return cls.of(transcripts, frames.shape[1], frames.device)
 
     def pruned(self, ranges: Tensor, width: int | None = None) -> Band:
         """Return the band of the positions in `ranges` (B,T,R), where R is `width` if given."""
-        check_integers("ranges", ranges, "B,T,R", *self.starts.shape, width)
+        check_ranges(ranges, len(self.labels), self.frames, width)
         width, last = ranges.shape[2], self.positions - 1
-        if width == 0:
-            raise ValueError("ranges (B,T,R) must hold at least one position for each frame")
-        ranges = upload(ranges.long(), self.device)
+        [ranges] = upload(self.device, ranges.long())
         starts = ranges[..., 0].clamp(0, last)
         wrong = (ranges != starts[..., None] + self.count(width)).any(2) & self.frame_mask()
-        _refuse("ranges", wrong, ranges, f"count up by one from a position between 0 and {last}")
-        return replace(self, starts=starts, width=width, faulty=self.faulty | wrong.any(1))
+        refuse_on_host("ranges", wrong, ranges, f"count up by one from a position from 0 to {last}")
+        faulty = wrong.any(1) if self.faulty is None else self.faulty | wrong.any(1)
+        return replace(self, starts=starts, width=width, faulty=faulty)
 
-    @property
-    def frames(self) -> int:
-        """The padded T."""
-        return self.starts.shape[1]
+    def pruned_as(self, whole: Band) -> Band:
+        """Return this group's part of the bounds of the `whole` batch."""
+        starts = None if whole.starts is None else whole.starts[self.rows, : self.frames]
+        faulty = None if whole.faulty is None else whole.faulty[self.rows]
+        return replace(self, starts=starts, width=min(whole.width, self.positions), faulty=faulty)
+
+    def spoil(self, values: Tensor) -> Tensor:
+        """Return `values` (B,...) with NaN for each faulty utterance."""
+        if self.faulty is None:
+            return values
+        return values.masked_fill(self.faulty.view(-1, *[1] * (values.ndim - 1)), torch.nan)
 
     @property
     def positions(self) -> int:
@@ -101,42 +122,10 @@ class Band:
 
     def position_mask(self) -> Tensor:
         """Return (B,U+1): which text positions are not padding."""
-        return self.count(self.positions) <= self.target_lengths[:, None]
-
-    def groups(self, frame_limit: int) -> Iterator[tuple[Tensor, Band]]:
-        """Yield the rows and the trimmed band of groups of like length, the longest first.
-
-        A group has at most `frame_limit` padded frames, unless it is a single utterance.
-        """
-        order = sorted(range(len(self.labels)), key=self.frame_counts.__getitem__, reverse=True)
-        while order:
-            size = max(1, frame_limit // self.frame_counts[order[0]])
-            yield self._select(order[:size])
-            del order[:size]
-
-    def _select(self, utterances: list[int]) -> tuple[Tensor, Band]:
-        rows = upload(torch.tensor(utterances), self.device)
-        frame_counts = [self.frame_counts[b] for b in utterances]
-        token_counts = [self.token_counts[b] for b in utterances]
-        positions = max(token_counts) + 1
-        return rows, Band(
-            labels=self.labels[rows, :positions],
-            starts=self.starts[rows, : max(frame_counts)],
-            width=min(self.width, positions),
-            frame_lengths=self.frame_lengths[rows],
-            target_lengths=self.target_lengths[rows],
-            faulty=self.faulty[rows],
-            frame_counts=frame_counts,
-            token_counts=token_counts,
-        )
+        return self.count(self.positions) < self.position_lengths[:, None]
 
 
-def upload(values: Tensor, device: torch.device) -> Tensor:
-    """Move `values` to `device`. A copy from the host does not wait for the device's queue."""
-    return values.to(device, non_blocking=values.is_cpu)
-
-
-def _refuse(name: str, wrong: Tensor, values: Tensor, rule: str) -> None:
-    if wrong.is_cpu and wrong.any():
-        b, i = wrong.nonzero()[0].tolist()
-        raise ValueError(f"{name}[{b}, {i}] must {rule}; got {values[b, i].tolist()}")
+def check_ranges(ranges: Tensor, size: int, frames: int, width: int | None = None) -> None:
+    check_integers("ranges", ranges, "B,T,R", size, frames, width)
+    if ranges.shape[2] == 0:
+        raise ValueError("ranges (B,T,R) must hold at least one position for each frame")

@@ -1,12 +1,18 @@
 """The full and the pruned loss, from the logits of any joiner."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from mctrain.losses.band import Band
-from mctrain.losses.gradients import reduce, with_backward
+from mctrain import kernels
+from mctrain.kernels.autograd import with_backward
+from mctrain.kernels.compiling import opaque
+from mctrain.kernels.precision import score_dtype
+from mctrain.losses.band import Band, check_ranges
 from mctrain.losses.recursion import Recursion
-from mctrain.tensor_checks import check_floats
+from mctrain.losses.reduction import reduce
+from mctrain.tensor_checks import check_floats, check_integers
 
 
 def rnnt_loss(
@@ -19,11 +25,17 @@ def rnnt_loss(
     delay_penalty: float = 0.0,
     reduction: str = "none",
 ) -> Tensor:
-    """Return the unpruned loss (B), from unnormalised `logits` (B,T,U+1,V) and `targets` (B,U)."""
+    """Return the unpruned loss (B), from unnormalised `logits` (B,T,U+1,V) and `targets` (B,U).
+
+    `frame_lengths` and `target_lengths` (B) are each utterance's T and U. `variant` is `regular`,
+    `modified` or `constrained`. `delay_penalty` favours early tokens.
+    `reduction` is `none` or `sum`.
+    """
     check_floats("logits", logits, "B,T,U+1,V", None, None, None, None)
-    band = Band.full(logits, logits.shape[3], targets, frame_lengths, target_lengths)
-    check_floats("logits", logits, "B,T,U+1,V", None, None, band.width, None)
-    return reduce(_band_loss(logits, band, Recursion(variant, delay_penalty)), reduction)
+    check_integers("targets", targets, "B,U", len(logits), None)
+    check_floats("logits", logits, "B,T,U+1,V", None, None, targets.shape[1] + 1, None)
+    indices = None, targets, frame_lengths, target_lengths
+    return reduce(_band_loss(logits, indices, Recursion(variant, delay_penalty)), reduction)
 
 
 def pruned_rnnt_loss(
@@ -40,31 +52,69 @@ def pruned_rnnt_loss(
     """Return the loss (B) over the paths inside `ranges` (B,T,R), from `logits` (B,T,R,V).
 
     `logits[b,t,r]` is the joiner's unnormalised output for frame t and position `ranges[b,t,r]`.
+    The other arguments are those of `rnnt_loss`.
     """
     check_floats("logits", logits, "B,T,R,V", None, None, None, None)
+    check_ranges(ranges, *logits.shape[:3])
+    indices = ranges, targets, frame_lengths, target_lengths
+    return reduce(_band_loss(logits, indices, Recursion(variant, delay_penalty)), reduction)
+
+
+def _band_loss(logits: Tensor, indices: tuple[Tensor | None, ...], recursion: Recursion) -> Tensor:
+    losses, *saved = _logit_loss(logits, *indices, recursion.variant, recursion.delay_penalty)
+    return with_backward(losses, [logits], _logit_gradients, [logits, *saved])
+
+
+def _loss_outputs(logits: Tensor, *_: Any) -> list[Tensor]:
+    cells, dtype = logits.shape[:3], score_dtype(logits.dtype)
+    losses, *arcs = (logits.new_empty(x, dtype=dtype) for x in (cells[:1], cells, cells, cells))
+    return [losses, logits.new_empty(cells, dtype=torch.int64), *arcs]
+
+
+@opaque(_loss_outputs)
+def _logit_loss(
+    logits: Tensor,
+    ranges: Tensor | None,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    variant: str,
+    delay_penalty: float,
+) -> list[Tensor]:
+    """Return the losses, and each cell's label, normaliser and two weights."""
     band = Band.full(logits, logits.shape[3], targets, frame_lengths, target_lengths)
-    band = band.pruned(ranges, logits.shape[2])
-    return reduce(_band_loss(logits, band, Recursion(variant, delay_penalty)), reduction)
+    band = band if ranges is None else band.pruned(ranges)
+    labels = _cell_labels(band)
+    scores = band.kernels.arc_scores(_rows(logits), labels.flatten())
+    blank, symbol, normaliser = scores.view(3, *labels.shape)
+    losses, occupancy = Recursion(variant, delay_penalty).run(band, blank, symbol)
+    return [losses, labels, normaliser, *occupancy.score_gradients()]
 
 
-def _band_loss(logits: Tensor, band: Band, recursion: Recursion) -> Tensor:
-    kernels, labels = band.kernels, _cell_labels(band)
-    rows = logits.to(kernels.storage_dtype(logits.dtype)).flatten(0, 2).contiguous()
-    with torch.no_grad():
-        blank, symbol, normaliser = kernels.arc_scores(rows, labels).view(3, *logits.shape[:3])
-        losses, occupancy = recursion.run(band, blank, symbol)
+@opaque(lambda _upstream, logits, *_: [logits.new_empty(logits.shape)])
+def _logit_gradients(
+    upstream: Tensor,
+    logits: Tensor,
+    labels: Tensor,
+    normaliser: Tensor,
+    blank: Tensor,
+    symbol: Tensor,
+) -> list[Tensor]:
+    columns = labels, normaliser, blank * upstream[:, None, None], symbol * upstream[:, None, None]
+    backend = kernels.kernels_for(logits.device)
+    grad = backend.logit_gradients(_rows(logits), *map(torch.flatten, columns))
+    return [grad.view(logits.shape).to(logits.dtype)]
 
-    def backward(upstream: Tensor, rows: Tensor, normaliser: Tensor, *arcs: Tensor) -> list[Tensor]:
-        weights = [(arc * upstream[:, None, None]).flatten() for arc in arcs]
-        cells = band.count(len(rows))
-        return [kernels.logit_gradients(rows, labels, normaliser.flatten(), *weights, cells)]
 
-    return with_backward(losses, [rows], backward, [rows, normaliser, *occupancy.score_gradients()])
+def _rows(logits: Tensor) -> Tensor:
+    return logits.to(kernels.kernels_for(logits.device).storage_dtype(logits.dtype)).flatten(0, 2)
 
 
 def _cell_labels(band: Band) -> Tensor:
-    """Return the label of each of the B*T*R cells, or -1 for padding."""
-    positions = band.starts[..., None] + band.count(band.width)
+    """Return the label of each cell (B,T,R), or -1 for padding."""
+    positions = band.count(band.width).expand(len(band.labels), band.frames, -1)
+    if band.starts is not None:
+        positions = positions + band.starts[..., None]
     ends = band.target_lengths[:, None, None]
     labels = band.labels.gather(1, positions.minimum(ends).flatten(1)).view_as(positions)
-    return labels.where(band.frame_mask()[..., None] & (positions <= ends), -1).flatten()
+    return labels.where(band.frame_mask()[..., None] & (positions <= ends), -1)

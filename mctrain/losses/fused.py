@@ -1,28 +1,20 @@
-"""The pruned loss with the joiner inside it, computed on unpadded cells alone."""
+"""The pruned loss with the joiner inside it, so that no (B,T,R,V) tensor is kept."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from mctrain.kernels.autograd import Gradients, needs_gradients, with_backward
+from mctrain.kernels.compiling import opaque
 from mctrain.kernels.precision import score_dtype
-from mctrain.kernels.reference import Projection
-from mctrain.losses.band import Band
-from mctrain.losses.gradients import (
-    Gradients,
-    check_reduction,
-    needs_gradients,
-    reduce,
-    with_backward,
-)
-from mctrain.losses.groupwise import Group, product_dtype, run_groupwise
+from mctrain.losses.band import Band, check_ranges
+from mctrain.losses.groups import Head, assemble, groups
+from mctrain.losses.joiner import JoinerLoss
+from mctrain.losses.loss_and_grads import LossAndGrads
 from mctrain.losses.recursion import Recursion
-from mctrain.losses.solution import Solution, differentiable_sums
-from mctrain.tensor_checks import check_device, check_floats
+from mctrain.losses.reduction import check_reduction, reduce
+from mctrain.tensor_checks import check_device, check_floats, check_integers
 
 
 def fused_pruned_rnnt_loss(
@@ -43,36 +35,36 @@ def fused_pruned_rnnt_loss(
 
     The joiner is `linear(tanh(encoder_out[t] + predictor_out[u]), weight, bias)`, where
     `encoder_out` is (B,T,J), `predictor_out` (B,U+1,J), `weight` (V,J) and `bias` (V) or None.
+    The other arguments are those of `rnnt_loss`.
     With `reduction="sum"` the gradients are taken while the logits are at hand. With "none" the
     backward pass computes the logits again, as only then is each utterance's weight known.
     """
     check_reduction(reduction)
     recursion = Recursion(variant, delay_penalty)
-    inputs, layer = (encoder_out, predictor_out), (weight, bias)
-    band = joiner_band(*inputs, *layer, targets, frame_lengths, target_lengths).pruned(ranges)
-    solve = partial(solve_joiner, band, recursion, product_dtype(band, *inputs, weight))
-    if reduction == "sum" and needs_gradients(*inputs, *layer):
-        solution = solve(inputs, layer, encoder_out.new_ones(len(encoder_out)))
-        return differentiable_sums([solution], inputs, layer)[0]
+    check_joiner(encoder_out, predictor_out, weight, bias, targets)
+    check_ranges(ranges, *encoder_out.shape[:2])
+    head = Head(encoder_out, predictor_out, [(weight, bias)])
+    indices, dtype = (ranges, targets, frame_lengths, target_lengths), head.product_dtype()
+    options, has_bias = (variant, delay_penalty, dtype), bias is not None
+    if reduction == "sum" and needs_gradients(*head.leaves):
+        if not torch.compiler.is_compiling():
+            return joiner_loss(head, *indices, recursion, dtype, True).sums([head])[0]
+        losses, *grads = _fused_loss(*head.leaves, *indices, *options, True, None)
+        saved = [*grads[:3], grads[3] if has_bias else None]
+        return with_backward(losses.sum(), head.leaves, _scale_all, saved)
 
     def backward(upstream: Tensor, *saved: Tensor) -> Gradients:
-        return solve(saved[:2], (saved[2], saved[3]), upstream).gradients(saved[:2])
+        _, *grads = _fused_loss(*saved, *options, True, upstream)
+        return [*grads[:3], grads[3] if has_bias else None]
 
-    leaves = [*inputs, *layer]
-    losses = with_backward(solve(inputs, layer, None).losses, leaves, backward, leaves)
-    return reduce(losses, reduction)
+    [losses] = _fused_loss(*head.leaves, *indices, *options, False, None)
+    return reduce(with_backward(losses, head.leaves, backward, [*head.leaves, *indices]), reduction)
 
 
-def joiner_band(
-    encoder_out: Tensor,
-    predictor_out: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    targets: Tensor,
-    frame_lengths: Tensor,
-    target_lengths: Tensor,
-) -> Band:
-    """Check a joiner's inputs against each other, and return their full band."""
+def check_joiner(
+    encoder_out: Tensor, predictor_out: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor
+) -> None:
+    """Check the shapes and devices of a joiner's inputs against each other."""
     check_floats("encoder_out", encoder_out, "B,T,J", None, None, None)
     size, _, hidden = encoder_out.shape
     check_floats("weight", weight, "V,J", None, hidden)
@@ -80,85 +72,72 @@ def joiner_band(
         raise ValueError("weight (V,J) must have a row for blank; got none")
     if bias is not None:
         check_floats("bias", bias, "V", len(weight))
-    band = Band.full(encoder_out, len(weight), targets, frame_lengths, target_lengths)
-    check_floats("predictor_out", predictor_out, "B,U+1,J", size, band.width, hidden)
-    check_device(band.device, predictor_out=predictor_out, weight=weight, bias=bias)
-    return band
+    check_integers("targets", targets, "B,U", size, None)
+    check_floats("predictor_out", predictor_out, "B,U+1,J", size, targets.shape[1] + 1, hidden)
+    check_device(encoder_out.device, predictor_out=predictor_out, weight=weight, bias=bias)
 
 
-def solve_joiner(
-    band: Band,
+def joiner_loss(
+    head: Head,
+    ranges: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
     recursion: Recursion,
     dtype: torch.dtype,
-    inputs: Sequence[Tensor],
-    layer: tuple[Tensor, Tensor | None],
-    utterance_weights: Tensor | None,
-    arcs: Tensor | None = None,
-) -> Solution:
-    """Return the losses and, given weights for them (B), the gradients of their weighted sum.
-
-    `inputs` are the encoder's and the predictor's outputs, and `layer` is the weight and the bias.
-    `arcs` (2,B,T,R), if given, receives the log-probabilities of the blank and the symbol arcs.
-    """
-    joiner = band.kernels.Projection(*layer, dtype)
-    group_loss = partial(_group_loss, joiner, recursion, utterance_weights, arcs)
-    return run_groupwise(group_loss, band, inputs, [joiner], band.width * max(layer[0].shape))
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """N unpadded cells of a band."""
-
-    index: Tensor  # into the flattened (B,T,R)
-    frames: Tensor  # into the flattened (B,T)
-    positions: Tensor  # into the flattened (B,U+1)
-    labels: Tensor
-
-    @classmethod
-    def in_blocks(cls, band: Band) -> list[_Cells]:
-        lengths = zip(band.frame_counts, band.token_counts, strict=True)
-        count = sum(frames * min(band.width, tokens + 1) for frames, tokens in lengths)
-        ends = band.target_lengths[:, None, None]
-        offsets = band.count(band.width)
-        present = band.frame_mask()[..., None] & (offsets <= ends)
-        index = torch.nonzero_static(present.flatten(), size=count)[:, 0]
-        first = band.count(len(ends))[:, None, None] * band.positions
-        positions = (first + (band.starts[..., None] + offsets).minimum(ends)).take(index)
-        columns = index, index // band.width, positions, band.labels.take(positions)
-        return list(map(cls, *(column.split(band.kernels.BLOCK_CELLS) for column in columns)))
+    differentiate: bool,
+    weights: Tensor | None = None,
+) -> LossAndGrads:
+    """Return the losses and, if asked, the gradients of their sum under any `weights` (B)."""
+    whole = Band.full(head.encoder_out, head.vocabulary, targets, frame_lengths, target_lengths)
+    whole, dtype = whole.pruned(ranges), whole.kernels.storage_dtype(dtype)
+    result = LossAndGrads(head.encoder_out.new_empty(len(ranges), 1, dtype=score_dtype(dtype)))
+    with torch.no_grad(), torch.autocast(whole.device.type, enabled=False):
+        projections, parts = whole.kernels.Projections(head.layers, dtype), []
+        for group in groups([head], whole.transcripts, dtype, whole.width, is_full=False):
+            band = group.band.pruned_as(whole)
+            loss = JoinerLoss(group, band, recursion, projections, range(1))
+            parts.append((group.utterances, loss.losses[:, None]))
+            if differentiate:
+                result.add_group(
+                    group, loss.gradients(None if weights is None else weights[band.rows])
+                )
+        result.losses = assemble(parts, result.losses)
+        result.layer_grads = projections.gradients() if differentiate else ()
+    return result
 
 
-def _group_loss(
-    joiner: Projection,
-    recursion: Recursion,
-    utterance_weights: Tensor | None,
-    arcs: Tensor | None,
-    group: Group,
+def _scale_all(upstream: Tensor, *grads: Tensor | None) -> Gradients:
+    return [None if grad is None else grad * upstream for grad in grads]
+
+
+def _outputs(
+    encoder_out: Tensor, predictor_out: Tensor, weight: Tensor, *rest: Any
 ) -> list[Tensor]:
-    band, kernels = group.band, group.band.kernels
-    inputs = group.encoder_out.flatten(0, 1), group.predictor_out.flatten(0, 1)
-    dtype = score_dtype(inputs[0].dtype)
-    scores = inputs[0].new_zeros(3, *band.starts.shape, band.width, dtype=dtype)
-    blocks = []
-    for cells in _Cells.in_blocks(band):
-        logits = joiner(kernels.joiner_hidden(*inputs, cells.frames, cells.positions))
-        scores.view(3, -1).index_copy_(1, cells.index, kernels.arc_scores(logits, cells.labels))
-        blocks.append((cells, logits))
-    losses, occupancy = recursion.run(band, scores[0], scores[1])
-    if arcs is not None:
-        arcs[:, group.rows, : band.frames, : band.width] = scores[:2].to(arcs.dtype)
-    if utterance_weights is None:
-        return [losses]
+    dtype, differentiate, _ = rest[-3:]
+    shapes = [encoder_out.shape, predictor_out.shape, weight.shape, weight.shape[:1]]
+    shapes = [encoder_out.shape[:1], *(shapes if differentiate else ())]
+    return [weight.new_empty(shape, dtype=score_dtype(dtype)) for shape in shapes]
 
-    blank, symbol = occupancy.score_gradients()
-    weights = utterance_weights[group.rows, None, None]
-    table = torch.stack([blank + symbol, scores[2], blank * weights, symbol * weights]).flatten(1)
-    grads = [torch.zeros_like(rows, dtype=dtype) for rows in inputs]
-    for cells, logits in blocks:
-        visits, *columns = table.index_select(1, cells.index)
-        kept = kernels.significant_cells(visits)
-        logit_grad = kernels.logit_gradients(logits, cells.labels, *columns, kept)
-        pairs = cells.frames[kept], cells.positions[kept]
-        hidden = kernels.joiner_hidden(*inputs, *pairs)
-        kernels.joiner_hidden_backward(joiner.backward(hidden, logit_grad), hidden, *pairs, *grads)
-    return [losses, grads[0].view_as(group.encoder_out), grads[1].view_as(group.predictor_out)]
+
+@opaque(_outputs)
+def _fused_loss(
+    encoder_out: Tensor,
+    predictor_out: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    ranges: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    variant: str,
+    delay_penalty: float,
+    dtype: torch.dtype,
+    differentiate: bool,
+    weights: Tensor | None,
+) -> list[Tensor]:
+    head = Head(encoder_out, predictor_out, [(weight, bias)])
+    indices = ranges, targets, frame_lengths, target_lengths
+    recursion = Recursion(variant, delay_penalty)
+    result = joiner_loss(head, *indices, recursion, dtype, differentiate, weights)
+    return [result.losses[:, 0], *(result.gradients(head, 0) if differentiate else ())]

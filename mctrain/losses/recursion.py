@@ -64,10 +64,9 @@ class Recursion:
             middle = (band.frame_lengths[:, None] - 1).to(symbol.dtype) / 2
             earliness = middle - band.count(symbol.shape[1])
             symbol = symbol + self.delay_penalty * earliness[..., None]
-        blank = blank.masked_fill(band.faulty[:, None, None], torch.nan)
         lengths = band.frame_lengths, band.target_lengths
-        total, blank_flow, symbol_flow = band.kernels.forward_backward(
-            blank,
+        losses, blank_flow, symbol_flow = band.kernels.forward_backward(
+            band.spoil(blank),
             symbol,
             band.starts,
             *lengths,
@@ -75,5 +74,4 @@ class Recursion:
             self.variant != "regular",
             best_only,
         )
-        losses = total.neg().masked_fill(band.faulty, torch.nan)
-        return losses, Occupancy(blank_flow, symbol_flow, self.variant)
+        return band.spoil(losses), Occupancy(blank_flow, symbol_flow, self.variant)

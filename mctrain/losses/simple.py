@@ -1,16 +1,19 @@
 """The simple loss, whose joiner is a sum of logits, smoothed as in Kuang et al. (2022)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from mctrain.kernels.autograd import needs_gradients, scale_rows, with_backward
+from mctrain.kernels.compiling import opaque
 from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band
-from mctrain.losses.gradients import reduce, with_backward
 from mctrain.losses.recursion import Occupancy, Recursion
-from mctrain.tensor_checks import check_device, check_floats, check_scales
+from mctrain.losses.reduction import reduce
+from mctrain.losses.unigram import UnigramTerm
+from mctrain.tensor_checks import check_device, check_floats, check_integers, check_scales
 
 
 def simple_rnnt_loss(
@@ -34,15 +37,18 @@ def simple_rnnt_loss(
         + lm_scale * log_softmax(lm[u]) + am_scale * log_softmax(am[t] + log(unigram))
 
     where the unigram is the mean of `softmax(lm[u])` over the utterance's own positions.
+    The other arguments are those of `rnnt_loss`.
     """
-    loss = SimpleLoss(lm_scale, am_scale, Recursion(variant, delay_penalty))
+    SimpleLoss(lm_scale, am_scale, Recursion(variant, delay_penalty))  # checks them
     check_floats("am", am, "B,T,V", None, None, None)
-    band = Band.full(am, am.shape[2], targets, frame_lengths, target_lengths)
-    check_floats("lm", lm, "B,U+1,V", len(am), band.width, am.shape[2])
-    check_device(band.device, lm=lm)
-    with torch.autocast(band.device.type, enabled=False):
-        losses, occupancy = loss(am, lm, band)
-    return reduce(losses, reduction), occupancy
+    check_integers("targets", targets, "B,U", len(am), None)
+    check_floats("lm", lm, "B,U+1,V", len(am), targets.shape[1] + 1, am.shape[2])
+    check_device(am.device, lm=lm)
+    labels = targets, frame_lengths, target_lengths
+    options = lm_scale, am_scale, variant, delay_penalty, needs_gradients(am, lm)
+    losses, blank, symbol, *grads = _simple_loss(am, lm, *labels, *options)
+    losses = with_backward(losses, [am, lm], scale_rows, grads)
+    return reduce(losses, reduction), Occupancy(blank, symbol, variant)
 
 
 @dataclass(frozen=True)
@@ -56,39 +62,52 @@ class SimpleLoss:
     def __post_init__(self) -> None:
         check_scales(self.lm_scale, self.am_scale)
 
-    def __call__(self, am: Tensor, lm: Tensor, band: Band) -> tuple[Tensor, Occupancy]:
-        dtype = score_dtype(torch.promote_types(am.dtype, lm.dtype))
-        scores = self._arc_scores(am.to(dtype), lm.to(dtype), band)
-        with torch.no_grad():
-            losses, occupancy = self.recursion.run(band, *scores)
-        return with_backward(losses, scores, _backward, occupancy.score_gradients()), occupancy
-
-    def _arc_scores(self, am: Tensor, lm: Tensor, band: Band) -> tuple[Tensor, Tensor]:
-        """Return the scores (B,T,U+1) of blank and of each position's label."""
-        log_matmul, lengths = band.kernels.log_matmul, (band.frame_lengths, band.target_lengths)
-        present = band.position_mask()[..., None]
-        # The joint term ignores a shift of lm's rows, so one normalised copy serves every term.
-        lm = lm.where(present, 0).log_softmax(2)
-        shared = (self.lm_scale + self.am_scale - 1) * log_matmul(am, lm, *lengths)
-        # Tokens are picked out before any scaling: there are far fewer of them than V.
-        pairs = pad(band.labels[..., None], (1, 0))
-        from_lm = (1 - self.am_scale) * lm.gather(2, pairs)
-        if self.am_scale:
-            # A sum serves for the mean, as the softmax ignores the factor between them.
-            # The floor keeps a token that every row masks out from giving a NaN gradient.
-            floored = lm.clamp(min=torch.finfo(lm.dtype).min / 2)
-            unigram = floored.where(present, -torch.inf).logsumexp(1, keepdim=True)
-            alone = log_matmul(am, unigram, band.frame_lengths, torch.zeros_like(lengths[1]))
-            shared = shared - self.am_scale * alone
-            from_lm = from_lm + self.am_scale * unigram.gather(
-                2, pairs.flatten(1)[:, None]
-            ).view_as(pairs)
-        tokens = pad(band.labels, (1, 0))[:, None].expand(-1, am.shape[1], -1)
-        from_am = (1 - self.lm_scale) * am.gather(2, tokens)
-        am_blank, am_symbol = from_am.split([1, band.width], 2)
-        lm_blank, lm_symbol = from_lm[:, None].unbind(3)
-        return shared + am_blank + lm_blank, shared + am_symbol + lm_symbol
+    def __call__(
+        self, am: Tensor, lm: Tensor, band: Band, grad_dtype: torch.dtype | None
+    ) -> tuple[Tensor, Occupancy, list[Tensor]]:
+        """Return the losses, the occupancies and, given a dtype, the gradients by `am` and `lm`."""
+        lengths, joint_scale = (band.frame_lengths, band.position_lengths), 1 - self.lm_scale
+        scales = joint_scale - self.am_scale, self.lm_scale
+        joiner = band.kernels.SimpleJoiner(am, lm, band.labels, *lengths, *scales)
+        unigram = UnigramTerm(am, lm, band, self.am_scale) if self.am_scale else None
+        if unigram:
+            unigram.add_scores(joiner.blank, joiner.symbol)
+        losses, occupancy = self.recursion.run(band, joiner.blank, joiner.symbol)
+        if grad_dtype is None:
+            return losses, occupancy, []
+        weights = occupancy.score_gradients()
+        grads = joiner.gradients(*weights, grad_dtype)
+        if unigram:
+            unigram.add_gradients(*weights, *grads)
+        return losses, occupancy, grads
 
 
-def _backward(upstream: Tensor, *score_gradients: Tensor) -> list[Tensor]:
-    return [grad * -upstream[:, None, None] for grad in score_gradients]
+def _outputs(am: Tensor, lm: Tensor, *rest: Any) -> list[Tensor]:
+    cells, dtype = (
+        (*am.shape[:2], lm.shape[1]),
+        score_dtype(torch.promote_types(am.dtype, lm.dtype)),
+    )
+    shapes = [am.shape[:1], cells, cells, *([am.shape, lm.shape] if rest[-1] else [])]
+    return [am.new_empty(shape, dtype=dtype) for shape in shapes]
+
+
+@opaque(_outputs)
+def _simple_loss(
+    am: Tensor,
+    lm: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    lm_scale: float,
+    am_scale: float,
+    variant: str,
+    delay_penalty: float,
+    differentiate: bool,
+) -> list[Tensor]:
+    band = Band.full(am, am.shape[2], targets, frame_lengths, target_lengths)
+    loss = SimpleLoss(lm_scale, am_scale, Recursion(variant, delay_penalty))
+    dtype = band.kernels.storage_dtype(torch.promote_types(am.dtype, lm.dtype))
+    with torch.autocast(band.device.type, enabled=False):
+        grad_dtype = score_dtype(dtype) if differentiate else None
+        losses, occupancy, grads = loss(am.to(dtype), lm.to(dtype), band, grad_dtype)
+    return [losses, occupancy.blank, occupancy.symbol, *grads]

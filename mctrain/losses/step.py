@@ -7,15 +7,14 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor, nn
 
-from mctrain.losses.band import Band
-from mctrain.losses.bounds import passable_width, prune_ranges
-from mctrain.losses.fused import joiner_band, solve_joiner
-from mctrain.losses.gradients import needs_gradients
-from mctrain.losses.groupwise import product_dtype
-from mctrain.losses.projected import solve_simple
+from mctrain.kernels.autograd import needs_gradients
+from mctrain.losses.compiled_step import compiled_step
+from mctrain.losses.fused import check_joiner
+from mctrain.losses.groups import Head
+from mctrain.losses.passes import passes, run_pass
 from mctrain.losses.recursion import Recursion
 from mctrain.losses.simple import SimpleLoss
-from mctrain.losses.solution import differentiable_sums
+from mctrain.losses.transcripts import Transcripts
 from mctrain.tensor_checks import check_choice, check_device, check_floats, check_width
 
 
@@ -43,14 +42,20 @@ class PrunedLossConfig:
 
 @dataclass(frozen=True)
 class StepLosses:
-    """The two losses, each summed over the batch, and the ranges (B,T,R) of the pruned one."""
+    """The simple and the pruned loss, and the bounds of the pruned one."""
 
-    simple: Tensor
+    simple: Tensor  # summed over the batch
     pruned: Tensor
     utterance_simple: Tensor  # (B), without gradients
     utterance_pruned: Tensor
-    ranges: Tensor
+    starts: Tensor  # (B,T): each frame's first text position
+    width: int | Tensor  # R. Under torch.compile it is a tensor, if the lengths can change it.
     arcs: Tensor | None = None  # (2,B,T,R): each cell's log-probabilities of blank and its token
+
+    @property
+    def ranges(self) -> Tensor:
+        """(B,T,R): each frame's text positions."""
+        return self.starts[..., None] + torch.arange(int(self.width), device=self.starts.device)
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,6 @@ class HeadInputs:
     simple_encoder: nn.Linear
     simple_predictor: nn.Linear
     joiner: nn.Linear
-
-
-def pruned_loss_steps(
-    heads: Sequence[HeadInputs], config: PrunedLossConfig, keep_arcs: bool = False
-) -> list[StepLosses]:
-    """Return `pruned_loss_step` of each of `heads`, which may differ in any size."""
-    return [pruned_loss_step(**vars(head), config=config, keep_arcs=keep_arcs) for head in heads]
 
 
 def pruned_loss_step(
@@ -91,59 +89,84 @@ def pruned_loss_step(
 
     The simple joiner is `simple_encoder(encoder_out[t]) + simple_predictor(predictor_out[u])`, and
     the full one `joiner(tanh(encoder_out[t] + predictor_out[u]))`. All three layers map J to V.
-    The native backend reads their `weight` and `bias`, and does not call them. With `keep_arcs` it
-    also returns the scores of the pruned lattice, for `mctrain.lattice.transducer_paths`.
+    `frame_lengths` and `target_lengths` (B) are best kept on the CPU, as are the targets.
+    The native backend reads the layers' `weight` and `bias`, and does not call them. With
+    `keep_arcs` it also returns the pruned lattice's scores, for `mctrain.lattice.transducer_paths`.
     """
-    inputs, lengths = (encoder_out, predictor_out), (frame_lengths, target_lengths)
-    band = joiner_band(*inputs, joiner.weight, joiner.bias, targets, *lengths)
-    layers = {"simple_encoder": simple_encoder, "simple_predictor": simple_predictor}
+    tensors = encoder_out, predictor_out, targets, frame_lengths, target_lengths
+    head = HeadInputs(*tensors, simple_encoder, simple_predictor, joiner)
+    return pruned_loss_steps([head], config, keep_arcs)[0]
+
+
+def pruned_loss_steps(
+    heads: Sequence[HeadInputs], config: PrunedLossConfig, keep_arcs: bool = False
+) -> list[StepLosses]:
+    """Return `pruned_loss_step` of each of `heads`, which may differ in any size.
+
+    On a GPU, heads of one J and of like V share all kernels but their layers' matrix products.
+    """
+    checked = [_checked(inputs) for inputs in heads]
+    labels = [(x.targets, x.frame_lengths, x.target_lengths) for x in heads]
+    if config.backend == "native" and torch.compiler.is_compiling():
+        return [
+            StepLosses(*compiled_step(head, given, _simple_loss(config), config.band, keep_arcs))
+            for head, given in zip(checked, labels, strict=True)
+        ]
+    transcripts = [
+        Transcripts.checked(head.encoder_out, head.vocabulary, *given)
+        for head, given in zip(checked, labels, strict=True)
+    ]
+    if config.backend == "k2":
+        return [_k2_step(*pair, config) for pair in zip(heads, transcripts, strict=True)]
+
+    widths = [x.band_width(config.band, config.variant) for x in transcripts]
+    steps: dict[int, StepLosses] = {}
+    for numbers in passes(checked, widths):
+        members, width = [checked[n] for n in numbers], widths[numbers[0]]
+        joined = Transcripts.joined([transcripts[n] for n in numbers])
+        differentiate = needs_gradients(*(leaf for head in members for leaf in head.leaves))
+        options = _simple_loss(config), width, members[0].product_dtype(), differentiate, keep_arcs
+        done = run_pass(members, joined, *options)
+        sums, first = iter(done.result.sums(members)), 0
+        for number, head in zip(numbers, members, strict=True):
+            (size, frames, _), kept = (
+                head.encoder_out.shape,
+                min(width, head.predictor_out.shape[1]),
+            )
+            rows, first = slice(first, first + size), first + size
+            simple, pruned = done.result.losses[rows].unbind(1)
+            arcs = None if done.arcs is None else done.arcs[:, rows, :frames, :kept]
+            starts = done.starts[rows, :frames]
+            steps[number] = StepLosses(next(sums), next(sums), simple, pruned, starts, kept, arcs)
+    return [steps[number] for number in range(len(heads))]
+
+
+def _checked(inputs: HeadInputs) -> Head:
+    joiner = inputs.joiner
+    check_joiner(
+        inputs.encoder_out, inputs.predictor_out, joiner.weight, joiner.bias, inputs.targets
+    )
+    layers = {"simple_encoder": inputs.simple_encoder, "simple_predictor": inputs.simple_predictor}
     for name, layer in layers.items():
         check_floats(f"{name}.weight", layer.weight, "V,J", *joiner.weight.shape)
-        check_device(band.device, **{name: layer.weight})
-    if config.backend == "native":
-        return _native_step(band, inputs, lengths, [*layers.values(), joiner], config, keep_arcs)
+        check_device(inputs.encoder_out.device, **{name: layer.weight})
+    pairs = [(layer.weight, layer.bias) for layer in (*layers.values(), joiner)]
+    return Head(inputs.encoder_out, inputs.predictor_out, pairs)
 
+
+def _k2_step(inputs: HeadInputs, transcripts: Transcripts, config: PrunedLossConfig) -> StepLosses:
     from mctrain.losses.k2_backend import k2_loss_step
 
     simple, pruned, ranges = k2_loss_step(
-        *inputs,
-        targets,
-        *lengths,
-        simple_encoder=simple_encoder,
-        simple_predictor=simple_predictor,
-        joiner=joiner,
-        band=max(config.band, passable_width(band.frame_lengths, band.target_lengths)),
+        **vars(inputs),
+        band=transcripts.band_width(config.band, "regular"),
         lm_scale=config.lm_scale,
         am_scale=config.am_scale,
         variant=config.variant,
         delay_penalty=config.delay_penalty,
     )
-    return StepLosses(simple.sum(), pruned.sum(), simple.detach(), pruned.detach(), ranges)
-
-
-def _native_step(
-    band: Band,
-    inputs: tuple[Tensor, Tensor],
-    lengths: tuple[Tensor, Tensor],
-    layers: list[nn.Linear],
-    config: PrunedLossConfig,
-    keep_arcs: bool,
-) -> StepLosses:
-    *simple_layers, joiner = layers
-    loss = _simple_loss(config)
-    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-    differentiate = needs_gradients(*inputs, *parameters)
-    dtype = product_dtype(band, *inputs, *parameters[::2])
-
-    simple, occupancy = solve_simple(loss, band, dtype, inputs, simple_layers, differentiate)
-    ranges = prune_ranges(occupancy, *lengths, config.band)
-    del occupancy
-    weights = torch.ones_like(simple.losses) if differentiate else None
-    band, layer = band.pruned(ranges), (joiner.weight, joiner.bias)
-    arcs = simple.losses.new_zeros(2, *ranges.shape) if keep_arcs else None
-    pruned = solve_joiner(band, loss.recursion, dtype, inputs, layer, weights, arcs)
-    sums = differentiable_sums([simple, pruned], inputs, parameters)
-    return StepLosses(sums[0], sums[1], simple.losses, pruned.losses, ranges, arcs)
+    utterances = simple.detach(), pruned.detach()
+    return StepLosses(simple.sum(), pruned.sum(), *utterances, ranges[..., 0], ranges.shape[2])
 
 
 def _simple_loss(config: PrunedLossConfig) -> SimpleLoss:

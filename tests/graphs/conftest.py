@@ -1,1 +1,1 @@
-from tests.kernels.backends import device, fast_device  # noqa: F401
+from tests.kernels.backends import device, fast_device, kernel_device  # noqa: F401

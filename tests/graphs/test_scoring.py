@@ -5,10 +5,20 @@ import pytest
 import torch
 
 from mctrain import kernels
-from mctrain.graphs import TOPOLOGIES, Bigram, Graph, best_paths, ctc_topology, total_scores
+from mctrain.graphs import (
+    EPSILON,
+    TOPOLOGIES,
+    Bigram,
+    Graph,
+    best_paths,
+    ctc_topology,
+    occupancies,
+    total_scores,
+)
 from mctrain.kernels import reference
 from mctrain.losses import Denominator
 from tests.graphs.enumeration import path_scores, paths, random_graph
+from tests.kernels.backends import programs_at_once
 
 LENGTHS = torch.tensor([2, 4, 0, 3])
 
@@ -116,3 +126,35 @@ def test_arguments_that_do_not_fit_are_named():
     ]:
         with pytest.raises(ValueError, match=name):
             total_scores(*arguments)
+
+
+def skewed_graph():
+    """Its nodes have from 1 to 100 edges, so it has tiles of every width, and three levels."""
+    rng = np.random.default_rng(0)
+    ends = [np.minimum(rng.geometric(0.12, 900) - 1, 39) for _ in range(2)]
+    units = ends[1] % 5 * (np.arange(900) > 4)
+    reading = *ends, units, units, rng.normal(size=900) - 3
+    return Graph.from_groups(np.zeros(40), reading, (np.arange(20, 40), 0, EPSILON, 0, -1.0))
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_programs_that_share_an_utterance_may_run_in_any_order(
+    kernel_device, deterministic, monkeypatch
+):
+    scores, lengths = torch.randn(2, 3, 5, dtype=torch.float64), torch.tensor([3, 2])
+    graph = skewed_graph()
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
+    with programs_at_once():
+        ours = occupancies(graph, scores.to(kernel_device), lengths).cpu()
+        best = best_paths(graph, scores.to(kernel_device), lengths)
+    monkeypatch.setattr(kernels, "kernels_for", lambda device: reference)
+    torch.testing.assert_close(ours, occupancies(graph, scores, lengths))
+    assert best == best_paths(graph, scores, lengths)
+
+
+def test_gradients_repeat_to_the_bit_when_asked(fast_device, monkeypatch):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    scores, graph = torch.randn(8, 200, 5, device=fast_device), skewed_graph()
+    first, second = (occupancies(graph, scores, torch.full((8,), 200)) for _ in range(2))
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first.sum(2).cpu(), torch.ones(8, 200), rtol=0, atol=1e-4)

@@ -1,7 +1,13 @@
 """Fixtures that run a test once on each set of kernels."""
 
+import math
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
+from inspect import signature
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -39,3 +45,41 @@ def kernel_device(request, monkeypatch):
 def fast_device(request, monkeypatch):
     """As `device`, for tests too large for the interpreter and the reference."""
     return _activate(request.param, monkeypatch)
+
+
+@contextmanager
+def programs_at_once():
+    """Make Triton's interpreter run a grid's programs in threads, rather than one after another."""
+    if not INTERPRETED:
+        yield
+        return
+    from triton.runtime import interpreter
+
+    builder, local = interpreter.interpreter_builder, threading.local()
+    run = interpreter.GridExecutor.__call__
+
+    def in_threads(executor, *arguments, **options):
+        function, programs = executor.fn, []
+
+        def program(index, named):
+            local.index = index
+            function(**named)
+
+        def collect(**named):
+            programs.append((local.index, named))
+            if len(programs) == math.prod(executor.grid):
+                with ThreadPoolExecutor(len(programs)) as pool:
+                    list(pool.map(program, *zip(*programs[::-1], strict=True)))
+
+        # The interpreter reads its kernel's arguments and globals, as well as calling it.
+        names = ", ".join(signature(function).parameters)
+        source = f"lambda {names}: collect(**locals())"
+        executor.fn = eval(source, {**function.__globals__, "collect": collect})
+        return run(executor, *arguments, **options)
+
+    index = property(lambda _: local.index, lambda _, value: setattr(local, "index", value))
+    with (
+        patch.object(type(builder), "grid_idx", index, create=True),
+        patch.object(interpreter.GridExecutor, "__call__", in_threads),
+    ):
+        yield

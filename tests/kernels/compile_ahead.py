@@ -1,61 +1,87 @@
 """Compile every Triton kernel that the losses launch, for a GPU that need not be there.
 
-The losses run on meta tensors, which hold no values. So this also fails if they read one.
+It prints each binary's kernel, architecture, registers and spilled bytes. The losses run on meta
+tensors, which hold no values, so this also fails if they read one.
 """
 
+import re
+import subprocess
 import sys
-from contextlib import nullcontext
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from mctrain import kernels
-from mctrain.graphs import build_trellis, ctc_topology
+from mctrain.graphs import ctc_topology, total_scores
 from mctrain.kernels import gpu
-from mctrain.losses import rnnt_loss
+from mctrain.losses import ctc_loss, rnnt_loss
+from tests.kernels.counting import counting
 from tests.losses.problems import Problem
+
+
+def transducers(shapes, dtype):
+    problem = Problem.draw(shapes, "meta", dtype, 512, 500)
+    step = problem.step()
+    full = rnnt_loss(problem.logits(), *problem.transcripts, variant="modified", reduction="sum")
+    (step.simple + step.pruned + full + problem.fused(step.ranges, reduction="sum")).backward()
+    ctc_loss(problem.am_and_lm()[0], *problem.transcripts).sum().backward()
+
+
+def graphs_and_paths(shapes, dtype):
+    frames = torch.tensor(shapes)[:, 0]
+    scores = torch.empty(len(frames), max(frames), 500, dtype=dtype, device="meta")
+    for semiring in "log", "max":
+        total_scores(ctc_topology("eesen", 500), scores.requires_grad_(), frames, semiring)
+    gpu.forward_backward(scores, scores, None, frames.to("meta"), frames.to("meta"), 7, False, True)
+
+
+def rarer_variants(shapes):
+    for dtype in torch.float16, torch.float32, torch.float64:
+        transducers(shapes, dtype)
+    graphs_and_paths(shapes, torch.float64)
+    with torch.no_grad():
+        problem = Problem.draw(shapes, "meta", torch.float32)
+        ctc_loss(problem.am_and_lm()[0], *problem.transcripts)
+    torch.use_deterministic_algorithms(True)
+    graphs_and_paths(shapes, torch.float32)
+    torch.use_deterministic_algorithms(False)
+
+
+def resources(binary):
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        return re.search(r"REG:(\d+) STACK:(\d+)", subprocess.check_output(command, text=True))
 
 
 def main(capabilities):
     driver = SimpleNamespace(get_current_stream=lambda device: 0)
     driver.get_current_target = lambda: GPUTarget("cuda", driver.get_current_device(), 32)
     triton.runtime.driver.set_active(driver)
-    kernels.kernels_for = lambda device: gpu
-    # Autocast does not know the meta device.
-    torch.autocast = lambda *_, **__: nullcontext()
-    torch.is_autocast_enabled = lambda *_: False
-    run = triton.JITFunction.run
+    run, binaries = triton.JITFunction.run, {}
 
     def compile_only(kernel, *arguments, **options):
         binary = run(kernel, *arguments, **{**options, "warmup": True})
-        print(kernel.__name__, binary.metadata.target.arch, binary.asm["cubin"][1:4].decode())
+        binaries[binary.hash] = binary
 
-    triton.JITFunction.run = compile_only
-    for capability in capabilities:
-        driver.get_current_device = lambda capability=capability: capability
-        for dtype, variant in [
-            (torch.float32, "regular"),
-            (torch.bfloat16, "constrained"),
-            (torch.float16, "regular"),
-            (torch.float64, "regular"),
-        ]:
-            problem = Problem.draw([(433, 101), (288, 73)], "meta", dtype, 512, 500)
-            step = problem.step(variant=variant, delay_penalty=0.1)
-            full = rnnt_loss(problem.logits(), *problem.transcripts, reduction="sum")
-            (step.simple + step.pruned + full).backward()
-        scores, counts = torch.empty(2, 2, 9, 5, device="meta"), torch.ones(2, 9).long().to("meta")
-        gpu.forward_backward(*scores, counts, counts[:, 0], counts[:, 0], 7, False, True)
-        trellis = build_trellis(ctc_topology("eesen", 5)).on(torch.device("meta"))
-        for dtype in (torch.float32, torch.float64):
-            scores, lengths = (
-                torch.empty(2, 9, 5, dtype=dtype).to("meta"),
-                torch.ones(2).long().to("meta"),
-            )
-            gpu.graph_viterbi(trellis, scores, lengths)
-            for with_occupancy in (False, True):
-                gpu.graph_sums(trellis, scores, lengths, with_occupancy)
+    shapes = [(433, 101), (288, 73)]
+    with counting(compile_only):
+        for capability in capabilities:
+            driver.get_current_device = lambda capability=capability: capability
+            transducers(shapes, torch.bfloat16)
+            graphs_and_paths(shapes, torch.float32)
+        compiled = set(binaries)
+        for others in [(16, 15)], [(1, 0)] * 16, [(64, 255), (7, 2), (33, 16)]:
+            transducers(others, torch.bfloat16)
+            graphs_and_paths(others, torch.float32)
+        again = [binary.name for key, binary in binaries.items() if key not in compiled]
+        assert not again, f"a new size compiled {again} again"
+        rarer_variants(shapes)
+    for binary in binaries.values():
+        print(binary.name, binary.metadata.target.arch, *resources(binary).groups())
 
 
 if __name__ == "__main__":

@@ -64,11 +64,11 @@ class Counts(TorchDispatchMode):
 
 
 @contextmanager
-def counting(on_kernel=None):
+def counting(on_kernel=None, autocast=None):
     """Treat the meta device as a GPU, and yield its `Counts`.
 
     Triton kernels do not run: `on_kernel(kernel, *arguments, **options)` is called instead.
-    Autocast does not know the meta device and is off, so give tensors the dtype that is wanted.
+    Autocast does not know the meta device. Only code that asks for its dtype is told `autocast`.
     """
     counts, kernels_for = Counts(), kernels.kernels_for
 
@@ -84,7 +84,8 @@ def counting(on_kernel=None):
             (kernels, "kernels_for", lambda d: gpu if d.type == "meta" else kernels_for(d)),
             (triton.JITFunction, "run", run),
             (torch, "autocast", lambda *_, **__: nullcontext()),
-            (torch, "is_autocast_enabled", lambda *_: False),
+            (torch, "is_autocast_enabled", lambda *_: autocast is not None),
+            (torch, "get_autocast_dtype", lambda *_: autocast),
         ]:
             stack.enter_context(patch.object(owner, name, replacement))
         yield stack.enter_context(counts)

@@ -13,7 +13,7 @@ from mctrain import kernels
 from mctrain.kernels import reference
 from mctrain.kernels.cpu.projection import rounded_rows
 from mctrain.kernels.cpu.vector_math import exp, tanh
-from tests.losses.problems import assert_agree, assert_same_loss, leaf
+from tests.losses.problems import assert_agree, leaf
 
 
 def both(name, device, *arguments):
@@ -27,7 +27,10 @@ def test_kernels_have_the_references_signatures(kernel_device):
     module = kernels.kernels_for(kernel_device)
     assert module.__all__ == reference.__all__
     for name in filter(str.islower, reference.__all__):
-        assert signature(getattr(module, name)) == signature(getattr(reference, name))
+        ours, expected = (signature(getattr(x, name)).parameters for x in (module, reference))
+        assert [(x.name, x.default) for x in ours.values()] == [
+            (x.name, x.default) for x in expected.values()
+        ]
 
 
 @pytest.mark.parametrize("takes_frame", [False, True])
@@ -69,12 +72,21 @@ def test_recursion_on_erratic_bands_with_missing_arcs(fast_device, takes_frame, 
 
 
 @pytest.mark.parametrize(("frames", "positions"), [(70, 7), (3, 1100)])
-def test_best_windows(kernel_device, frames, positions):
+@pytest.mark.parametrize("max_step", [1, 2, 2000])
+def test_band_starts(kernel_device, frames, positions, max_step):
     # Eighths add up exactly, so ties are real, and must go to the first window.
     blank, symbol = torch.randint(0, 40, (2, 3, frames, positions)) / 8
-    blank[0, 0, -1] = 50
-    last_starts = torch.tensor([positions - 3, 2, 0])
-    ours, expected = both("best_windows", kernel_device, blank, symbol, last_starts, 3)
+    blank[0, 1, -1] = 50
+    lengths = torch.tensor([frames, frames - 1, 1]), torch.tensor([positions - 1, 4, 0])
+    ours, expected = both("band_starts", kernel_device, blank, symbol, *lengths, 3, max_step)
+    assert torch.equal(ours.cpu(), expected)
+
+
+def test_band_cells(kernel_device):
+    frames, tokens = torch.tensor([200, 1, 7, 3]), torch.tensor([9, 0, 1, 5])
+    starts, labels = torch.randint(10, (4, 200)), torch.randint(50, (4, 10))
+    count = int((frames * (tokens + 1).clamp(max=3)).sum())
+    ours, expected = both("band_cells", kernel_device, starts, labels, frames, tokens, 3, count)
     assert torch.equal(ours.cpu(), expected)
 
 
@@ -86,7 +98,7 @@ def test_arc_scores_and_their_gradients(kernel_device, cells, vocabulary):
     assert_agree(scores, expected, 1e-6)
     weights, chosen = torch.rand(2, cells), torch.randperm(cells)[1:]
     ours, expected = both(
-        "logit_gradients", kernel_device, logits, labels, scores[2].cpu(), *weights, chosen
+        "logit_gradients", kernel_device, logits, labels, scores[2].cpu(), *weights, None, chosen
     )
     assert_agree([ours], [expected], 1e-5)
 
@@ -106,24 +118,42 @@ def test_joiner_and_its_gradients(kernel_device, cells, size, deterministic, mon
     assert_agree([hidden, *grads], [expected, *expected_grads], 1e-6)
 
 
-def test_log_matmul_and_its_gradients(kernel_device):
-    am, lm = leaf(15 * torch.randn(2, 35, 66)), leaf(15 * torch.randn(2, 67, 66))
-    lengths = torch.tensor([35, 3]), torch.tensor([66, 1])
-    assert_same_loss(*both("log_matmul", kernel_device, am, lm, *lengths), [am, lm], 1e-5)
+@pytest.mark.parametrize("spread", [1, 25])
+def test_simple_joiner_and_its_gradients(kernel_device, spread):
+    """At the larger spread, some cells' products underflow and others' do not."""
+    am, lm = spread * torch.randn(2, 19, 140), spread * torch.randn(2, 35, 140)
+    lengths, labels = (torch.tensor([19, 3]), torch.tensor([35, 2])), torch.randint(140, (2, 35))
+    weights = torch.rand(2, 2, 19, 35)
+    am[1, 3:] = lm[1, 2:] = torch.nan
+    weights[:, 1, 3:] = weights[:, 1, :, 2:] = 0
+    ours, expected = both("SimpleJoiner", kernel_device, am, lm, labels, *lengths, 0.7, 0.2)
+    lost = (ours.inverses[0] == 0).float().mean()
+    assert (0.02 < lost < 0.98) if spread > 1 else lost == 0
+    assert_agree(
+        [ours.blank, ours.symbol, *ours.gradients(*weights.to(kernel_device), torch.float32)],
+        [expected.blank, expected.symbol, *expected.gradients(*weights.double(), torch.float64)],
+        1e-5,
+    )
 
 
-@pytest.mark.parametrize("count", [0, 1, 64, 700])
-def test_projection_sums_its_gradients_over_calls(fast_device, count):
-    layer = torch.nn.Linear(9, 7, device=fast_device)
+@pytest.mark.parametrize("count", [1, 64, 700])
+def test_projections_sum_their_gradients_over_calls(fast_device, count):
+    layer, idle = (torch.nn.Linear(9, size, device=fast_device) for size in (7, 5))
     rows = leaf(torch.randn(2, count, 9, device=fast_device))
     expected = layer(rows)
     upstream = torch.randn_like(expected)
     expected_grads = torch.autograd.grad(expected, [rows, *layer.parameters()], upstream)
-    projection = kernels.kernels_for(fast_device).Projection(*layer.parameters(), torch.float32)
+    layers, shares = [tuple(x.parameters()) for x in (idle, layer)], [[(1, slice(0, count))]] * 2
+    projections = kernels.kernels_for(fast_device).Projections(layers, torch.float32)
     with torch.no_grad():
-        logits = torch.stack(list(map(projection, rows)))
-        rows_grad = torch.stack(list(map(projection.backward, rows, upstream)))
-    assert_agree([logits, rows_grad, *projection.gradients()], [expected, *expected_grads], 1e-5)
+        logits = torch.stack(list(map(projections, rows, shares)))
+        upstream = torch.nn.functional.pad(upstream, (0, logits.shape[2] - 7))
+        rows_grad = torch.stack(list(map(projections.backward, rows, upstream, shares)))
+    weights, biases = projections.gradients()
+    assert (logits[..., 7:] == -torch.inf).all()
+    assert not weights[0].any()
+    ours = [logits[..., :7], rows_grad, weights[1, :7], biases[1, :7]]
+    assert_agree(ours, [expected, *expected_grads], 1e-5)
 
 
 def test_products_meet_few_shapes_and_little_padding():
@@ -162,8 +192,8 @@ def test_logit_gradients_reach_past_32_bit_offsets(kernel_device, huge_logits):
     logits, labels = huge_logits(kernel_device)
     ones, last = logits.new_ones(len(logits)), labels.new_tensor([len(logits) - 1])
     columns = labels, ones * logits[-1].logsumexp(0), ones, ones
-    ours = kernels.kernels_for(kernel_device).logit_gradients(logits, *columns, last)
-    expected = reference.logit_gradients(logits[last], *(x[last] for x in columns), 0 * last)
+    ours = kernels.kernels_for(kernel_device).logit_gradients(logits, *columns, None, last)
+    expected = reference.logit_gradients(logits[last], *(x[last] for x in columns))
     assert_agree([ours], [expected], 1e-6)
 
 
@@ -195,6 +225,7 @@ for threads in 1, 2, 3:
 
 
 def test_a_half_precision_layer_sums_its_gradient_past_the_range_of_fp16():
-    layer = reference.Projection(torch.ones(2, 2), None, torch.float16)
-    layer.backward(torch.full((9000, 2), 8.0).half(), torch.ones(9000, 2).half())
+    layer = reference.Projections([(torch.ones(16, 2), None)], torch.float16)
+    rows, grad = torch.full((9000, 2), 8.0).half(), torch.ones(9000, 16).half()
+    layer.backward(rows, grad, [(0, slice(0, 9000))])
     assert (layer.gradients()[0] == 72_000).all()

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -35,11 +36,13 @@ def test_kernel_and_loss_tests_pass_in_the_interpreter():
     assert "skipped" not in report
 
 
-def test_every_kernel_compiles_for_sm_80_and_sm_90_and_none_waits_for_the_device():
+def test_every_kernel_compiles_once_for_sm_80_and_sm_90_and_spills_no_register():
     paths = (ROOT / "mctrain/kernels/gpu").glob("*.py")
     tested_elsewhere = {"depthwise", "optimizer"}
     sources = "".join(path.read_text() for path in paths if path.stem not in tested_elsewhere)
-    launched = set(re.findall(r"(?:launch|_over_tiles)\(\s*(_\w+)", sources))
-    compiled = python("tests.kernels.compile_ahead", "80", "90", interpret=False)
-    assert len(launched) == 11
-    assert set(compiled.splitlines()) == {f"{k} {sm} ELF" for k in launched for sm in (80, 90)}
+    names = re.findall(r"@kernel\(.*\)\ndef (\w+)", sources)
+    report = python("tests.kernels.compile_ahead", "80", "90", interpret=False)
+    binaries = [line.split() for line in report.splitlines()]
+    assert len(names) == 18
+    assert {(name, sm) for name, sm, *_ in binaries} == set(product(names, ("80", "90")))
+    assert [row for row in binaries if row[3] != "0"] == []

@@ -49,6 +49,11 @@ class Problem:
         return self.targets, self.frame_lengths, self.target_lengths
 
     @property
+    def inputs(self):
+        sides = self.encoder_out, self.predictor_out
+        return losses.HeadInputs(*sides, *self.transcripts, **self.layers)
+
+    @property
     def leaves(self):
         return [self.encoder_out, self.predictor_out, *self.layers.parameters()]
 
@@ -64,9 +69,9 @@ class Problem:
             predictor = self.predictor_out[rows, ranges.clamp(max=self.targets.shape[1])]
         return self.layers.joiner(torch.tanh(self.encoder_out[:, :, None] + predictor))
 
-    def ranges(self, width, variant="regular"):
-        am, lm = self.am_and_lm()
-        _, occupancy = losses.simple_rnnt_loss(am, lm, *self.transcripts, variant=variant)
+    def ranges(self, width, variant="regular", lm_scale=0.0):
+        inputs = *self.am_and_lm(), *self.transcripts
+        _, occupancy = losses.simple_rnnt_loss(*inputs, variant=variant, lm_scale=lm_scale)
         return losses.prune_ranges(occupancy, self.frame_lengths, self.target_lengths, width)
 
     def fused(self, ranges, **options):
@@ -82,8 +87,8 @@ class Problem:
     def smoothed_scores(self, lm_scale, am_scale):
         """Return the simple joiner's arc scores (B,T,U+1,V), straight from their definition."""
         am, lm = self.am_and_lm()
-        own_rows = zip(lm.softmax(2), self.target_lengths, strict=True)
-        unigram = torch.stack([rows[: tokens + 1].mean(0) for rows, tokens in own_rows])
+        pairs = zip(lm.softmax(2), self.target_lengths, strict=True)
+        unigram = torch.stack([rows[: tokens + 1].mean(0) for rows, tokens in pairs])
         return (
             (1 - lm_scale - am_scale) * (am[:, :, None] + lm[:, None]).log_softmax(3)
             + lm_scale * lm[:, None].log_softmax(3)

@@ -6,6 +6,7 @@ from torch.nn import functional
 from mctrain.graphs import TOPOLOGIES, Bigram, Graph, compose, ctc_topology, total_scores
 from mctrain.losses import Denominator, ctc_loss, mmi_loss
 from tests.graphs.enumeration import path_scores, paths
+from tests.losses.problems import with_gradients
 
 TARGETS = torch.tensor([[2, 2, 1], [1, 9, 9], [9, 9, 9], [2, 1, 2]])
 TRANSCRIPTS = TARGETS, torch.tensor([4, 3, 2, 4]), torch.tensor([3, 1, 0, 3])
@@ -45,11 +46,11 @@ def test_mmi_is_the_transcripts_share_of_the_denominator(fast_device, name):
 
 
 def test_a_graph_for_each_row_works_on_every_kernel(device):
-    scores = torch.randn(4, 4, 3).log_softmax(-1)
+    scores, graph = torch.randn(4, 4, 3).log_softmax(-1), ctc_topology("standard", 3)
     expected = functional.ctc_loss(
         scores.transpose(0, 1), TARGETS % 3, *TRANSCRIPTS[1:], reduction="none"
     )
-    torch.testing.assert_close(ctc_loss(scores.to(device), *TRANSCRIPTS).cpu(), expected)
+    torch.testing.assert_close(ctc_loss(scores.to(device), *TRANSCRIPTS, graph).cpu(), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
@@ -119,3 +120,20 @@ def test_a_wrong_argument_is_named(change, name):
     names = "log_probs", "targets", "frame_lengths", "target_lengths"
     with pytest.raises(ValueError, match=f"^{name}"):
         ctc_loss(**dict(zip(names, (torch.zeros(4, 4, 3), *TRANSCRIPTS), strict=True)) | change)
+
+
+def test_standard_kernels_match_the_graph_on_scores_that_do_not_sum_to_one(device):
+    """Few tokens, so that many repeat. Some rows have no path, no frame or no token."""
+    frames, tokens = torch.tensor([9, 0, 0, 3, 4, 12, 1]), torch.tensor([4, 0, 1, 0, 4, 6, 1])
+    transcripts = torch.randint(1, 3, (7, 6)), frames, tokens
+    scores = 4 * torch.randn(7, 12, 4, dtype=torch.float64)
+    scores[torch.arange(12) >= frames[:, None]] = torch.nan
+    scores[0, 2, 1] = scores[5, :, 3] = -torch.inf
+    scores = scores.to(device).requires_grad_()
+    ours, expected = (
+        with_gradients(ctc_loss(scores, *transcripts, topology), [scores])
+        for topology in ("standard", ctc_topology("standard", 4))
+    )
+    assert 0 < expected[0].isinf().sum() < 4
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(ctc_loss(scores.detach(), *transcripts), expected[0])

@@ -111,9 +111,10 @@ def test_skipping_unvisited_cells_changes_far_less_than_rounding_does(fitting_st
         monkeypatch.setattr(cpu, "significant_cells", select)
         return with_gradients(problem.fused(step.ranges, reduction="sum"), problem.leaves)
 
-    def watched(occupancy, select=cpu.significant_cells):
-        skipped.append(len(occupancy) - len(select(occupancy)))
-        return select(occupancy)
+    def watched(blank, symbol, places, select=cpu.significant_cells):
+        kept = select(blank, symbol, places)
+        skipped.append(0 if kept is None else len(places) - len(kept))
+        return kept
 
     skipped, every_cell = [], reference.significant_cells
     ours, unskipped = gradients(problem, watched), gradients(problem, every_cell)

@@ -70,13 +70,22 @@ def _sum_blocks(
         for block in range(thread, len(blocks), threads):
             rows = blocks[block][blocks[block] >= 0]
             bounds = levels[rows[0] % len(levels)]
-            own = unit[bounds[0] : bounds[1]]
+            units = unit[bounds[0] : bounds[1]]
             history, shifts = _forward(
-                bounds, own, incoming, scores, lengths, rows, totals, len(occupancy) > 0
+                bounds, units, incoming, scores, lengths, rows, totals, len(occupancy) > 0
             )
             if len(occupancy):
                 _backward(
-                    bounds, own, outgoing, scores, lengths, rows, totals, history, shifts, occupancy
+                    bounds,
+                    units,
+                    outgoing,
+                    scores,
+                    lengths,
+                    rows,
+                    totals,
+                    history,
+                    shifts,
+                    occupancy,
                 )
 
 

@@ -72,9 +72,10 @@ def _add_through_tanh(grad: ndarray, hidden: ndarray, first: ndarray, second: nd
         second[j] += share
 
 
-def significant_cells(occupancy: Tensor) -> Tensor:
+def significant_cells(blank: Tensor, symbol: Tensor, places: Tensor) -> Tensor | None:
+    occupancy = blank.take(places).add_(symbol.take(places))
     # Each frame has an occupancy of at least 1, in which these are lost to rounding.
     negligible = occupancy < torch.finfo(occupancy.dtype).eps / 4
     # The matrix products round their rows up anyway; real cells save them a padded copy.
     count = rounded_rows(len(occupancy) - int(negligible.sum()))
-    return negligible.argsort(stable=True)[:count]
+    return negligible.argsort(stable=True)[:count] if count < len(places) else None

@@ -1,4 +1,4 @@
-"""A linear layer outside autograd, whose float32 products run in oneDNN.
+"""Linear layers outside autograd, whose float32 products run in oneDNN.
 
 torch.mm calls MKL, which is half as fast on AMD processors. oneDNN compiles and keeps code for each
 shape that it meets, so it is given only a few numbers of rows.
@@ -14,6 +14,7 @@ from torch import Tensor
 from mctrain.kernels import reference
 from mctrain.kernels.cpu.launch import kernel, serial
 from mctrain.kernels.precision import score_dtype
+from mctrain.kernels.reference.projection import Shares
 
 _STRIP = 16  # float32 values in a cache line
 
@@ -29,32 +30,36 @@ def rounded_rows(count: int) -> int:
     return -(-count // step) * step
 
 
-class Projection(reference.Projection):
-    def __call__(self, rows: Tensor) -> Tensor:
-        if not _suits_onednn(rows):
-            return super().__call__(rows)
-        return _product(_rounded(rows), self._packed, self._bias)[: len(rows)]
+class Projections(reference.Projections):
+    multiple = 1
 
-    def _backward_products(self, rows: Tensor, output_grad: Tensor) -> tuple[Tensor, Tensor]:
-        if not _suits_onednn(rows):
-            return super()._backward_products(rows, output_grad)
-        grad = _rounded(output_grad)
+    def __call__(self, rows: Tensor, shares: Shares) -> Tensor:
+        if not _suits_onednn(rows, shares):
+            return super().__call__(rows, shares)
+        layer = shares[0][0]
+        return _product(_rounded(rows), self._packed[layer], self._biases[layer])[: len(rows)]
+
+    def backward(self, rows: Tensor, logit_grad: Tensor, shares: Shares) -> Tensor:
+        if not _suits_onednn(rows, shares):
+            return super().backward(rows, logit_grad, shares)
+        layer, grad = shares[0][0], _rounded(logit_grad)
         # oneDNN wants its first operand row by row, and torch transposes on one thread.
-        columns = rows.new_empty(rows.shape[1], len(grad))
-        _transpose(_rounded(rows), columns)
-        return _product(grad, self._packed_transpose)[: len(rows)], _product(columns, grad.T)
+        columns = rows.new_empty(grad.shape[::-1])
+        _transpose(grad, columns)
+        self._add(layer, _product(columns, _rounded(rows).T), columns.sum(1))
+        return _product(grad, self._packed_transposes[layer])[: len(rows)]
 
     @cached_property
-    def _packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self._weight)
+    def _packed(self) -> list[Tensor]:
+        return list(map(torch.ops.mkldnn._reorder_linear_weight, self._weights))
 
     @cached_property
-    def _packed_transpose(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self._weight.T)
+    def _packed_transposes(self) -> list[Tensor]:
+        return list(map(torch.ops.mkldnn._reorder_linear_weight, self._weights.mT))
 
 
-def _suits_onednn(rows: Tensor) -> bool:
-    return rows.dtype == torch.float32 and len(rows) > 0 and torch.backends.mkldnn.is_available()
+def _suits_onednn(rows: Tensor, shares: Shares) -> bool:
+    return rows.dtype == torch.float32 and len(shares) == 1 and torch.backends.mkldnn.is_available()
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -22,19 +22,20 @@ _LOG_NEGLIGIBLE = math.log(_NEGLIGIBLE)
 def forward_backward(
     blank: Tensor,
     symbol: Tensor,
-    starts: Tensor,
+    starts: Tensor | None,
     frame_lengths: Tensor,
     target_lengths: Tensor,
     positions: int,
     symbol_takes_frame: bool,
     best_only: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    total = blank.new_empty(len(blank))
+    starts = frame_lengths.new_zeros(blank.shape[:2]) if starts is None else starts
+    losses = blank.new_empty(len(blank))
     occupancy = blank.new_zeros(2, *blank.shape)
     lengths = frame_lengths, target_lengths
     rules = symbol_takes_frame, best_only
-    _forward_backward(blank, symbol, starts, *lengths, *rules, total, *occupancy)
-    return total, occupancy[0], occupancy[1]
+    _forward_backward(blank, symbol, starts, *lengths, *rules, losses, *occupancy)
+    return losses, occupancy[0], occupancy[1]
 
 
 @kernel
@@ -46,14 +47,14 @@ def _forward_backward(
     target_lengths: ndarray,
     takes_frame: bool,
     best_only: bool,
-    total: ndarray,
+    losses: ndarray,
     blank_flow: ndarray,
     symbol_flow: ndarray,
 ) -> None:
     for b in prange(len(blank)):
         band, tokens = starts[b, : frame_lengths[b]], target_lengths[b]
         score, shares = _forward(blank[b], symbol[b], band, tokens, takes_frame, best_only)
-        total[b] = score
+        losses[b] = -score
         if score != -np.inf:
             mass = np.nan if math.isnan(score) else 1.0
             _backward(shares, band, tokens, takes_frame, mass, blank_flow[b], symbol_flow[b])
@@ -146,19 +147,37 @@ def _significant(flow: float) -> float:
     return 0.0 if flow < _NEGLIGIBLE else flow
 
 
-def best_windows(blank: Tensor, symbol: Tensor, last_starts: Tensor, width: int) -> Tensor:
-    best = torch.zeros(blank.shape[:2], dtype=torch.int64)
-    _best_windows(blank, symbol, last_starts, width, best)
-    return best
+def band_starts(
+    blank: Tensor,
+    symbol: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    width: int,
+    max_step: int,
+) -> Tensor:
+    starts = torch.empty(blank.shape[:2], dtype=torch.int64)
+    _band_starts(blank, symbol, frame_lengths, target_lengths, width, max_step, starts)
+    return starts
 
 
 @kernel
-def _best_windows(
-    blank: ndarray, symbol: ndarray, last_starts: ndarray, width: int, best: ndarray
+def _band_starts(
+    blank: ndarray,
+    symbol: ndarray,
+    frame_lengths: ndarray,
+    target_lengths: ndarray,
+    width: int,
+    max_step: int,
+    starts: ndarray,
 ) -> None:
     for b in prange(len(blank)):
-        for t in range(blank.shape[1]):
-            best[b, t] = _best_window(blank[b, t], symbol[b, t], last_starts[b], width)
+        last_start = max(target_lengths[b] + 1 - width, 0)
+        lowest, lag = last_start, max_step * blank.shape[1]
+        for t in range(blank.shape[1] - 1, -1, -1):
+            if t < frame_lengths[b] - 1:
+                lowest = min(lowest, _best_window(blank[b, t], symbol[b, t], last_start, width))
+            lag = min(lag, max_step * t - lowest)
+            starts[b, t] = max_step * t - max(lag, 0)
 
 
 @serial

@@ -50,10 +50,10 @@ def _viterbi(
         totals[row] = values[-1]
 
 
-def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, found: Tensor) -> Tensor:
+def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, has_path: Tensor) -> Tensor:
     # A path meets each level at most once a frame.
     edges = torch.full((len(lengths), choices.shape[1] * trellis.levels.shape[1]), -1)
-    _trace(trellis.levels, trellis.incoming.neighbour, choices, lengths, found, edges)
+    _trace(trellis.levels, trellis.incoming.neighbour, choices, lengths, has_path, edges)
     return edges
 
 
@@ -63,13 +63,13 @@ def _trace(
     neighbour: np.ndarray,
     choices: np.ndarray,
     lengths: np.ndarray,
-    found: np.ndarray,
+    has_path: np.ndarray,
     edges: np.ndarray,
 ) -> None:
     for row in numba.prange(len(lengths)):
         bounds = levels[np.int64(row) % len(levels)]
         frame, place = lengths[row], edges.shape[1]
-        node = (bounds[-1] - bounds[0] - 1) * found[row]
+        node = (bounds[-1] - bounds[0] - 1) * has_path[row]
         while node:
             place -= 1
             edges[row, place] = choices[row, frame, node]

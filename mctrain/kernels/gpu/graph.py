@@ -1,7 +1,7 @@
 """The forward-backward over a graph, in the log and the max semiring.
 
-One program takes one utterance, and keeps its nodes' values in float64 in global memory. It sums a
-level a tile of nodes at a time, and meets at a barrier before any thread reads the new values.
+Each utterance has a team of programs (see `teams`), which share each level's tasks (see
+`schedule`). Nodes' values are in float64, in global memory, with a row for each frame in use.
 """
 
 # mypy: allow-untyped-defs
@@ -11,81 +11,108 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from mctrain.kernels.gpu.launch import launch
-from mctrain.kernels.trellis import Trellis
+from mctrain.kernels.gpu import schedule, teams
+from mctrain.kernels.gpu.launch import kernel, launch
+from mctrain.kernels.gpu.schedule import ScheduledTrellis
+from mctrain.kernels.gpu.teams import count_as_done, draw_ticket, join_team, wait_for
 
-_TILE = {"NODES": 256, "EDGES": 8, "num_warps": 8}
+# When gradients must repeat, occupancies add up as whole multiples of this, in any order.
+_QUANTUM = tl.constexpr(2.0**-60)
+_TILE, _WIDTHS = tl.constexpr(schedule.TILE), tl.constexpr(schedule.WIDTHS)
 
 
 def graph_sums(
-    trellis: Trellis, scores: Tensor, lengths: Tensor, with_occupancy: bool
+    trellis: ScheduledTrellis, scores: Tensor, lengths: Tensor, with_occupancy: bool
 ) -> tuple[Tensor, Tensor | None]:
-    size, frames, _ = scores.shape
-    history = scores.new_empty(size, (frames + 1) * with_occupancy, trellis.width)
-    totals, shifts = _run_forward(trellis, scores, lengths, history, best=False)
+    slots = scores.shape[1] + 1 if with_occupancy else 2
+    totals, alphas = _forward(trellis, scores, lengths, slots, None)
     if not with_occupancy:
         return totals, None
-    occupancy = scores.new_zeros(scores.shape)
-    arguments = _arguments(trellis, trellis.outgoing, scores, lengths)
-    launch(_graph_backward, (size,), history, shifts, totals, occupancy, *arguments, **_TILE)
+    repeatable = torch.are_deterministic_algorithms_enabled()
+    occupancy = scores.new_zeros(scores.shape, dtype=torch.int64 if repeatable else None)
+    betas = alphas.new_full((len(scores), 3, trellis.width), -torch.inf)
+    tensors = scores, lengths, totals, alphas, betas, occupancy
+    _in_teams(_graph_backward, trellis, trellis.outgoing, *tensors)
+    if repeatable:
+        quanta = torch.where(totals.isnan(), torch.nan, _QUANTUM.value)
+        occupancy = occupancy.to(scores.dtype).mul_(quanta[:, None, None])
     return totals, occupancy
 
 
-def graph_viterbi(trellis: Trellis, scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    size, frames, _ = scores.shape
-    choices = scores.new_zeros(size, frames + 1, trellis.width, dtype=torch.int32)
-    return _run_forward(trellis, scores, lengths, choices, best=True)[0], choices
-
-
-def _run_forward(
-    trellis: Trellis, scores: Tensor, lengths: Tensor, record: Tensor, best: bool
+def graph_viterbi(
+    trellis: ScheduledTrellis, scores: Tensor, lengths: Tensor
 ) -> tuple[Tensor, Tensor]:
     size, frames, _ = scores.shape
-    totals = scores.new_empty(size, dtype=torch.float64)
-    shifts = scores.new_empty(size, frames + 1, dtype=torch.float64)
-    arguments = _arguments(trellis, trellis.incoming, scores, lengths)
-    options = {"BEST": best, "REMEMBER": bool(record.numel()) and not best, **_TILE}
-    launch(_graph_forward, (size,), record, shifts, totals, *arguments, **options)
-    return totals, shifts
+    choices = scores.new_zeros(size, frames + 1, trellis.width, dtype=torch.int32)
+    return _forward(trellis, scores, lengths, 2, choices)[0], choices
 
 
-def _arguments(
-    trellis: Trellis, edges: tuple[Tensor, ...], scores: Tensor, lengths: Tensor
-) -> tuple[object, ...]:
-    size, frames, units = scores.shape
-    values = scores.new_full((size, 2, trellis.width), -torch.inf, dtype=torch.float64)
-    levels = trellis.levels.expand(size, -1)
-    sizes = frames, units, trellis.width, levels.shape[1] - 1
-    return values, levels, trellis.unit, *edges, scores, lengths, *sizes
+def _forward(
+    trellis: ScheduledTrellis, scores: Tensor, lengths: Tensor, slots: int, choices: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Return the totals, and the values (B,slots,width) of each frame t at t % slots."""
+    totals = scores.new_empty(len(scores), dtype=torch.float64)
+    alphas = totals.new_empty(len(scores), slots, trellis.width)
+    tensors = scores, lengths, totals, alphas, choices
+    _in_teams(_graph_forward, trellis, trellis.incoming, *tensors, slots)
+    return totals, alphas
+
+
+def _in_teams(
+    function: triton.KernelInterface,
+    trellis: ScheduledTrellis,
+    plan: schedule.Schedule,
+    scores: Tensor,
+    *rest: object,
+) -> None:
+    team, counters = teams.form_teams(len(scores), plan.parallel, scores.device)
+    sizes = len(trellis.levels), trellis.width, *scores.shape
+    launch(function, (team * len(scores),), counters, *plan[:5], scores, *rest, *sizes, num_warps=8)
+
+
+@triton.jit
+def _tasks_of(first_task, tasks, graph):
+    """Return the graph's tasks, and how many each frame has. The end's is done only once."""
+    first = tl.load(first_task + graph)
+    return tasks + first * 5, tl.load(first_task + graph + 1) - first - 1
+
+
+@triton.jit
+def _nodes_of(task, nodes, NODES: tl.constexpr):
+    """Return which lanes have a node, and its number, first edge, edge count and unit."""
+    inside = tl.arange(0, NODES) < tl.load(task + 1)
+    rows = nodes + (tl.load(task) + tl.arange(0, NODES)) * 4
+    number, begin = tl.load(rows, inside, 0), tl.load(rows + 1, inside, 0)
+    return inside, number, begin, tl.load(rows + 2, inside, 0), tl.load(rows + 3, inside, 0)
 
 
 @triton.jit
 def _sum_edges(
     values,
-    first,
     neighbour,
     weight,
-    node,
-    inside,
+    begin,
+    degree,
     dtype: tl.constexpr,
     BEST: tl.constexpr,
     EDGES: tl.constexpr,
 ):
     """Return each node's log sum over its edges, or their maximum and the first edge to give it."""
-    begin, end = tl.load(first + node, inside, 0), tl.load(first + node + 1, inside, 0)
-    peak = tl.full(node.shape, -float("inf"), tl.float64)
-    total, chosen = tl.zeros(node.shape, dtype), tl.zeros(node.shape, tl.int64)
-    for step in range(0, tl.max(end - begin), EDGES):
-        edge = begin[:, None] + step + tl.arange(0, EDGES)[None, :]
-        live = edge < end[:, None]
+    peak = tl.full(begin.shape, -float("inf"), tl.float64)
+    total, chosen = tl.zeros(begin.shape, dtype), tl.zeros(begin.shape, tl.int32)
+    for step in range(0, tl.max(degree), EDGES):
+        offset = step + tl.arange(0, EDGES)[None, :]
+        edge, live = begin[:, None] + offset, offset < degree[:, None]
         candidates = tl.load(values + tl.load(neighbour + edge, live, 0), live, -float("inf"))
         candidates += tl.load(weight + edge, live, 0.0)
-        largest, place = tl.max(candidates, 1, return_indices=True)
-        higher = tl.where(largest > peak, largest, peak)
         if BEST:
+            largest, place = tl.max(candidates, 1, return_indices=True)
             chosen = tl.where(largest > peak, begin + step + place, chosen)
+            higher = tl.where(largest > peak, largest, peak)
             higher += tl.sum(tl.where(candidates == candidates, 0.0, candidates), 1)  # keeps NaN
         else:
+            largest = tl.max(candidates, 1)
+            higher = tl.where(largest > peak, largest, peak)
             shift = tl.where(higher == -float("inf"), 0.0, higher)
             total *= tl.exp((peak - shift).to(dtype))
             total += tl.sum(tl.exp((candidates - shift[:, None]).to(dtype)), 1)
@@ -95,120 +122,116 @@ def _sum_edges(
     return peak, chosen
 
 
-@triton.jit
-def _commit(values, width, low, high, NODES: tl.constexpr):
-    """Copy a level from the second half of `values`, where it was summed, to the first."""
-    tl.debug_barrier()
-    for tile in range(low, high, NODES):
-        n = tile + tl.arange(0, NODES)
-        tl.store(values + n, tl.load(values + width + n, n < high), n < high)
-    tl.debug_barrier()
-
-
-@triton.jit(do_not_specialize=["frames", "units", "width", "depth"])
+@kernel()
 def _graph_forward(
-    record,
-    shifts,
-    totals,
-    values,
-    levels,
-    unit,
-    first,
+    counters,
+    first_task,
+    tasks,
+    nodes,
     neighbour,
     weight,
     scores,
     lengths,
+    totals,
+    alphas,
+    choices,
+    slots,
+    graphs,
+    width,
+    size,
     frames,
     units,
-    width,
-    depth,
-    BEST: tl.constexpr,
-    REMEMBER: tl.constexpr,
-    NODES: tl.constexpr,
-    EDGES: tl.constexpr,
 ):
-    """`record` takes the choices if BEST, and level 0 relative to `shifts` if REMEMBER."""
-    b = tl.program_id(0).to(tl.int64)
-    values, levels = values + b * 2 * width, levels + b * (depth + 1)
     dtype: tl.constexpr = scores.dtype.element_ty
-    base = tl.load(levels)
-    readers = tl.load(levels + 1) - base
+    b, counters, shared = join_team(counters, size)
+    tasks, per_frame = _tasks_of(first_task, tasks, b % graphs)
     length = tl.load(lengths + b)
-    for t in range(length + 1):
-        now = b * (frames + 1) + t
-        shift = tl.full([], -1e30, tl.float64)
-        for level in range(depth - (t < length).to(tl.int32)):  # the end is wanted only at the end
-            low, high = tl.load(levels + level) - base, tl.load(levels + level + 1) - base
-            for tile in range(low, high, NODES):
-                n = tile + tl.arange(0, NODES)
-                inside = n < high
-                fresh, chosen = _sum_edges(
-                    values, first, neighbour, weight, base + n, inside, dtype, BEST, EDGES
+    last_ticket = (length + 1) * per_frame
+    ticket = draw_ticket(counters, shared, tl.full([], -1, tl.int64))
+    while ticket <= last_ticket:
+        t = tl.minimum(ticket // per_frame, length)
+        task = tasks + (ticket - t * per_frame) * 5
+        reads = tl.load(task + 4)
+        source = alphas + (b * slots + (t + slots - reads) % slots) * width
+        for shape in tl.static_range(3):
+            if tl.load(task + 2) == _WIDTHS[shape]:
+                inside, n, begin, degree, unit = _nodes_of(task, nodes, _TILE // _WIDTHS[shape])
+                is_reader = inside & (n > 0) & (reads > 0) & (t > 0)
+                score = tl.load(scores + (b * frames + t - 1) * units + unit, is_reader, 0.0)
+                degree = tl.where(t >= reads, degree, 0)  # no frame comes before the first
+                wait_for(counters, shared, t * per_frame + tl.load(task + 3))
+                value, chosen = _sum_edges(
+                    source,
+                    neighbour,
+                    weight,
+                    begin,
+                    degree,
+                    dtype,
+                    choices is not None,
+                    _WIDTHS[shape],
                 )
-                reads = inside & (n > 0) & (n < readers) & (t > 0)
-                read = tl.load(unit + base + n, reads, 0)
-                fresh += tl.load(scores + (b * frames + t - 1) * units + read, reads, 0.0)
-                fresh = tl.where((n == 0) & (t == 0), 0.0, fresh)
-                shift = tl.maximum(shift, tl.max(tl.where(inside, fresh, -float("inf"))))
-                tl.store(values + width + n, fresh, inside)
-                if BEST:
-                    tl.store(record + now * width + n, chosen, inside)
-            _commit(values, width, low, high, NODES)
-        if REMEMBER:
-            tl.store(shifts + now, shift)
-            for tile in range(0, readers, NODES):
-                n = tile + tl.arange(0, NODES)
-                tl.store(
-                    record + now * width + n, tl.load(values + n, n < readers) - shift, n < readers
-                )
-    tl.store(totals + b, tl.load(values + tl.load(levels + depth) - base - 1))
+                value = tl.where((n == 0) & (t == 0), 0.0, value + score)
+                tl.store(alphas + (b * slots + t % slots) * width + n, value, inside)
+                tl.store(totals + b + 0 * n, value, inside & (ticket == last_ticket))
+                if choices is not None:
+                    tl.store(choices + (b * (frames + 1) + t) * width + n, chosen, inside)
+        count_as_done(counters, shared)
+        ticket = draw_ticket(counters, shared, ticket)
 
 
-@triton.jit(do_not_specialize=["frames", "units", "width", "depth"])
+@kernel()
 def _graph_backward(
-    history,
-    shifts,
-    totals,
-    occupancy,
-    values,
-    levels,
-    unit,
-    first,
+    counters,
+    first_task,
+    tasks,
+    nodes,
     neighbour,
     weight,
     scores,
     lengths,
+    totals,
+    alphas,
+    betas,
+    occupancy,
+    graphs,
+    width,
+    size,
     frames,
     units,
-    width,
-    depth,
-    NODES: tl.constexpr,
-    EDGES: tl.constexpr,
 ):
-    """Level 0 holds the next frame's values, with its scores, until it is summed itself."""
-    b = tl.program_id(0).to(tl.int64)
-    values, levels = values + b * 2 * width, levels + b * (depth + 1)
+    """A row of `betas` has one frame's later levels, and the next frame's level 0 with its scores.
+
+    Frames take rows 0 and 1 in turn. The last frame, where alone the end counts, takes row 2.
+    """
     dtype: tl.constexpr = scores.dtype.element_ty
-    base, total = tl.load(levels), tl.load(totals + b)
-    readers, end = tl.load(levels + 1) - base, tl.load(levels + depth) - base - 1
+    b, counters, shared = join_team(counters, size)
+    tasks, per_frame = _tasks_of(first_task, tasks, b % graphs)
+    total = tl.load(totals + b)
     length = tl.where(total == -float("inf"), 0, tl.load(lengths + b))
-    for done in range(length):
-        t = length - done
-        now, frame = b * (frames + 1) + t, (b * frames + t - 1) * units
-        for passed in range(depth):
-            level = depth - 1 - passed
-            low, high = tl.load(levels + level) - base, tl.load(levels + level + 1) - base
-            for tile in range(low, high, NODES):
-                n = tile + tl.arange(0, NODES)
-                inside = n < high
-                fresh, _ = _sum_edges(
-                    values, first, neighbour, weight, base + n, inside, dtype, False, EDGES
+    ticket = draw_ticket(counters, shared, tl.full([], -1, tl.int64))
+    while ticket <= length * per_frame:
+        done = tl.maximum(ticket - 1, 0) // per_frame
+        t, task = length - done, tasks + (ticket - done * per_frame) * 5
+        reads = tl.load(task + 4) > 0
+        source = betas + (b * 3 + tl.where(done == 0, 2, t % 2)) * width
+        target = (
+            betas + (b * 3 + tl.where(reads, (t + 1) % 2, tl.where(done == 0, 2, t % 2))) * width
+        )
+        for shape in tl.static_range(3):
+            if tl.load(task + 2) == _WIDTHS[shape]:
+                inside, n, begin, degree, unit = _nodes_of(task, nodes, _TILE // _WIDTHS[shape])
+                is_reader, read = inside & (n > 0) & reads, (b * frames + t - 1) * units + unit
+                score = tl.load(scores + read, is_reader, 0.0)
+                alpha = tl.load(alphas + (b * (frames + 1) + t) * width + n, is_reader, 0.0)
+                wait_for(counters, shared, done * per_frame + tl.load(task + 3))
+                value, _ = _sum_edges(
+                    source, neighbour, weight, begin, degree, dtype, False, _WIDTHS[shape]
                 )
-                fresh = tl.where((n == end) & (done == 0), 0.0, fresh)
-                reads = inside & (n > 0) & (n < readers)
-                read = frame + tl.load(unit + base + n, reads, 0)
-                flow = tl.load(history + now * width + n, reads, -float("inf"))
-                flow += fresh + (tl.load(shifts + now) - total)
-                tl.atomic_add(occupancy + read, tl.exp(flow.to(dtype)), reads, sem="relaxed")
-                tl.store(values + width + n, fresh + tl.load(scores + read, reads, 0.0), inside)
-            _commit(values, width, low, high, NODES)
+                value = tl.where(ticket == 0, 0.0, value)
+                tl.store(target + n, value + score, inside)
+                flow = tl.exp((alpha + value - total).to(dtype))
+                if occupancy.dtype.element_ty == tl.int64:
+                    flow = (flow * (1 / _QUANTUM)).to(tl.int64)
+                tl.atomic_add(occupancy + read, flow, is_reader, sem="relaxed")
+        count_as_done(counters, shared)
+        ticket = draw_ticket(counters, shared, ticket)

@@ -8,7 +8,55 @@ import triton.language as tl
 from torch import Tensor
 
 from mctrain.kernels import reference
-from mctrain.kernels.gpu.launch import launch, load_wide, row_tile, tile_indices
+from mctrain.kernels.gpu.launch import kernel, launch, load_wide, row_tile, tile_indices
+
+
+def band_cells(
+    starts: Tensor,
+    labels: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    width: int,
+    count: int,
+) -> Tensor:
+    (size, frames), cells = starts.shape, starts.new_empty(4, count)
+    tensors = starts, labels, frame_lengths, target_lengths, *cells
+    launch(_band_cells, (size,), *tensors, frames, labels.shape[1], width, BLOCK=512)
+    return cells
+
+
+@kernel()
+def _band_cells(
+    starts,
+    labels,
+    frame_lengths,
+    target_lengths,
+    cell_places,
+    cell_frames,
+    cell_positions,
+    cell_labels,
+    frames,
+    positions,
+    width,
+    BLOCK: tl.constexpr,
+):
+    b = tl.program_id(0).to(tl.int64)
+    before = tl.zeros([BLOCK], tl.int64)
+    for first in range(0, b, BLOCK):
+        earlier = first + tl.arange(0, BLOCK)
+        widths = tl.minimum(tl.load(target_lengths + earlier, earlier < b, 0) + 1, width)
+        before += tl.load(frame_lengths + earlier, earlier < b, 0) * widths
+    offset, tokens = tl.sum(before), tl.load(target_lengths + b)
+    per_frame = tl.minimum(tokens + 1, width)
+    count = tl.load(frame_lengths + b) * per_frame
+    for first in range(0, count, BLOCK):
+        n = first + tl.arange(0, BLOCK)
+        frame, r, live = b * frames + n // per_frame, n % per_frame, n < count
+        position = b * positions + tl.minimum(tl.load(starts + frame, live, 0) + r, tokens)
+        tl.store(cell_places + offset + n, frame * width + r, live)
+        tl.store(cell_frames + offset + n, frame, live)
+        tl.store(cell_positions + offset + n, position, live)
+        tl.store(cell_labels + offset + n, tl.load(labels + position, live, 0), live)
 
 
 def joiner_hidden(encoder: Tensor, predictor: Tensor, frames: Tensor, positions: Tensor) -> Tensor:
@@ -33,11 +81,11 @@ def joiner_hidden_backward(
         _over_tiles(_hidden_backward, hidden_grad, *rest)
 
 
-def _over_tiles(kernel: triton.KernelInterface, matrix: Tensor, *others: Tensor) -> None:
+def _over_tiles(function: triton.KernelInterface, matrix: Tensor, *others: Tensor) -> None:
     cells, size = matrix.shape
     tile = row_tile(size)
     grid = triton.cdiv(cells, tile["ROWS"]), triton.cdiv(size, tile["COLUMNS"])
-    launch(kernel, grid, matrix, *others, cells, size, **tile)
+    launch(function, grid, matrix, *others, cells, size, **tile)
 
 
 @triton.jit
@@ -49,7 +97,7 @@ def _offsets(frames, positions, cells, size, ROWS: tl.constexpr, COLUMNS: tl.con
     return n * size + j, frame * size + j, position * size + j, (n < cells) & (j < size)
 
 
-@triton.jit
+@kernel("hidden", "encoder", "predictor", "size")
 def _hidden(
     hidden,
     frames,
@@ -61,14 +109,14 @@ def _hidden(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    own, frame, position, mask = _offsets(frames, positions, cells, size, ROWS, COLUMNS)
+    cell, frame, position, mask = _offsets(frames, positions, cells, size, ROWS, COLUMNS)
     x = load_wide(encoder + frame, mask, 0.0) + load_wide(predictor + position, mask, 0.0)
     decay = tl.exp(-2 * tl.abs(x))
     magnitude = (1 - decay) / (1 + decay)
-    tl.store(hidden + own, tl.where(x < 0, -magnitude, magnitude), mask)
+    tl.store(hidden + cell, tl.where(x < 0, -magnitude, magnitude), mask)
 
 
-@triton.jit
+@kernel("hidden_grad", "hidden", "encoder_grad", "predictor_grad", "size")
 def _hidden_backward(
     hidden_grad,
     hidden,
@@ -81,8 +129,8 @@ def _hidden_backward(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    own, frame, position, mask = _offsets(frames, positions, cells, size, ROWS, COLUMNS)
-    value = load_wide(hidden + own, mask, 0.0)
-    grad = load_wide(hidden_grad + own, mask, 0.0) * (1 - value * value)
+    cell, frame, position, mask = _offsets(frames, positions, cells, size, ROWS, COLUMNS)
+    value = load_wide(hidden + cell, mask, 0.0)
+    grad = load_wide(hidden_grad + cell, mask, 0.0) * (1 - value * value)
     tl.atomic_add(encoder_grad + frame, grad, mask, sem="relaxed")
     tl.atomic_add(predictor_grad + position, grad, mask, sem="relaxed")

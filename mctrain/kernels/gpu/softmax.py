@@ -6,23 +6,27 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from mctrain.kernels.gpu.launch import launch, load_wide, row_tile, tile_indices
+from mctrain.kernels.gpu.launch import kernel, launch, load_wide, row_tile, tile_indices
 from mctrain.kernels.precision import score_dtype
 
 
-def arc_scores(logits: Tensor, labels: Tensor) -> Tensor:
+def arc_scores(
+    logits: Tensor, labels: Tensor, places: Tensor | None = None, scores: Tensor | None = None
+) -> Tensor:
     cells, vocabulary = logits.shape
-    scores = logits.new_empty(3, cells, dtype=score_dtype(logits.dtype))
+    if scores is None:
+        scores = logits.new_empty(3, cells, dtype=score_dtype(logits.dtype))
     tile = row_tile(vocabulary)
     grid = (triton.cdiv(cells, tile["ROWS"]),)
-    launch(_arc_scores, grid, logits, labels, *scores, cells, vocabulary, **tile)
+    launch(_arc_scores, grid, logits, labels, places, *scores, cells, vocabulary, **tile)
     return scores
 
 
-@triton.jit
+@kernel("logits", "vocabulary")
 def _arc_scores(
     logits,
     labels,
+    places,
     blank,
     symbol,
     normalisers,
@@ -46,30 +50,48 @@ def _arc_scores(
         total = total * tl.exp(peak - higher) + tl.sum(tl.exp(x - higher[:, None]), 1)
         peak = higher
     normaliser = tl.where(present, peak + tl.log(total), 0.0)
-    tl.store(blank + n, blank_logit - normaliser, n < cells)
-    tl.store(symbol + n, load_wide(rows + label, present, 0.0) - normaliser, n < cells)
-    tl.store(normalisers + n, normaliser, n < cells)
+    place = _look_up(places, n, n < cells)
+    tl.store(blank + place, blank_logit - normaliser, n < cells)
+    tl.store(symbol + place, load_wide(rows + label, present, 0.0) - normaliser, n < cells)
+    tl.store(normalisers + place, normaliser, n < cells)
 
 
 def logit_gradients(
-    logits: Tensor, labels: Tensor, normaliser: Tensor, blank: Tensor, symbol: Tensor, cells: Tensor
+    logits: Tensor,
+    labels: Tensor,
+    normaliser: Tensor,
+    blank: Tensor,
+    symbol: Tensor,
+    places: Tensor | None = None,
+    cells: Tensor | None = None,
+    overwrite: bool = False,
 ) -> Tensor:
-    count, vocabulary = len(cells), logits.shape[1]
-    grad = logits.new_empty(count, vocabulary)
+    count, vocabulary = len(logits if cells is None else cells), logits.shape[1]
+    in_place = overwrite and cells is None and logits.is_contiguous()
+    grad = logits if in_place else logits.new_empty(count, vocabulary)
     tile = row_tile(vocabulary)
     grid = triton.cdiv(count, tile["ROWS"]), triton.cdiv(vocabulary, tile["COLUMNS"])
-    arrays = logits, labels, normaliser, blank, symbol, cells, grad
+    arrays = logits, labels, normaliser, blank, symbol, places, cells, grad
     launch(_logit_gradients, grid, *arrays, count, vocabulary, **tile)
     return grad
 
 
 @triton.jit
+def _look_up(table, index, mask):
+    """Return `table[index]`, or `index` if there is no table."""
+    if table is not None:
+        index = tl.load(table + index, mask, 0)
+    return index
+
+
+@kernel("logits", "grad", "vocabulary")
 def _logit_gradients(
     logits,
     labels,
     normalisers,
     blank,
     symbol,
+    places,
     cells,
     grad,
     count,
@@ -78,11 +100,12 @@ def _logit_gradients(
     COLUMNS: tl.constexpr,
 ):
     row, v = tile_indices(0, ROWS)[:, None], tile_indices(1, COLUMNS)[None, :]
-    n = tl.load(cells + row, row < count, 0)
+    n = _look_up(cells, row, row < count)
     label = tl.load(labels + n, row < count, -1)
     present = label >= 0
-    by_blank, by_symbol = tl.load(blank + n, present, 0.0), tl.load(symbol + n, present, 0.0)
+    at = _look_up(places, n, present)
+    by_blank, by_symbol = tl.load(blank + at, present, 0.0), tl.load(symbol + at, present, 0.0)
     x = load_wide(logits + n * vocabulary + v, present & (v < vocabulary), 0.0)
-    result = (by_blank + by_symbol) * tl.exp(x - tl.load(normalisers + n, present, 0.0))
+    result = (by_blank + by_symbol) * tl.exp(x - tl.load(normalisers + at, present, 0.0))
     result -= tl.where(v == 0, by_blank, 0.0) + tl.where(v == label, by_symbol, 0.0)
     tl.store(grad + row * vocabulary + v, result, (row < count) & (v < vocabulary))

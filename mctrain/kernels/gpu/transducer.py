@@ -12,13 +12,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from mctrain.kernels.gpu.launch import launch, row_tile, tile_indices
+from mctrain.kernels.gpu.launch import from_lane, kernel, lanes, launch, tile_indices
 
 
 def forward_backward(
     blank: Tensor,
     symbol: Tensor,
-    starts: Tensor,
+    starts: Tensor | None,
     frame_lengths: Tensor,
     target_lengths: Tensor,
     positions: int,
@@ -26,27 +26,23 @@ def forward_backward(
     best_only: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     size, frames, width = blank.shape
-    totals = blank.new_empty(size, dtype=torch.float64)
+    totals, losses = blank.new_empty(size, dtype=torch.float64), blank.new_empty(size)
     alphas = blank.new_empty(blank.shape, dtype=torch.float64)
-    flows = blank.new_zeros(blank.shape), blank.new_zeros(blank.shape)
-    lattice = [x.contiguous() for x in (blank, symbol, starts, frame_lengths, target_lengths)]
-    lanes = max(triton.next_power_of_2(positions), 32)
-    options = {
-        "SKEW": int(not symbol_takes_frame),
-        "BEST": best_only,
-        "LANES": lanes,
-        "num_warps": min(lanes // 32, 16),
-    }
-    launch(_forward, (size,), *lattice, alphas, totals, frames, width, **options)
-    launch(_backward, (size,), *lattice, alphas, totals, *flows, frames, width, **options)
-    return totals.to(blank.dtype), *flows
+    blank_flow, symbol_flow = blank.new_zeros(2, *blank.shape)
+    lattice = blank.contiguous(), symbol.contiguous(), starts, frame_lengths, target_lengths, alphas
+    options = {"SKEW": int(not symbol_takes_frame), "BEST": best_only, **lanes(positions)}
+    launch(_forward, (size,), *lattice, totals, losses, frames, width, **options)
+    launch(_backward, (size,), *lattice, totals, blank_flow, symbol_flow, frames, width, **options)
+    return losses, blank_flow, symbol_flow
 
 
 @triton.jit
 def _arcs(blank, symbol, starts, first_frame, t, u, frame_count, tokens, width):
     """Return the offsets of the nodes (t,u), which are in the band, and their arcs' scores."""
     inside = (t >= 0) & (t < frame_count) & (u <= tokens)
-    r = u - tl.load(starts + first_frame + t, inside, 0)
+    r = u
+    if starts is not None:
+        r = u - tl.load(starts + first_frame + t, inside, 0)
     inside = inside & (r >= 0) & (r < width)
     cells = (first_frame + t) * width + r
     stay = tl.load(blank + cells, inside, -float("inf"))
@@ -56,8 +52,7 @@ def _arcs(blank, symbol, starts, first_frame, t, u, frame_count, tokens, width):
 
 @triton.jit
 def _from_lane(scores, lane, LANES: tl.constexpr):
-    exists = (lane >= 0) & (lane < LANES)
-    return tl.where(exists, tl.gather(scores, tl.where(exists, lane, 0), 0), -float("inf"))
+    return from_lane(scores, lane, -float("inf"), LANES)
 
 
 @triton.jit
@@ -66,7 +61,7 @@ def _logaddexp(a, b, dtype: tl.constexpr):
     return tl.maximum(a, b) + tl.log(1 + tl.exp(-gap))
 
 
-@triton.jit(do_not_specialize=["frames", "width"])
+@kernel()
 def _forward(
     blank,
     symbol,
@@ -75,6 +70,7 @@ def _forward(
     target_lengths,
     alphas,
     totals,
+    losses,
     frames,
     width,
     SKEW: tl.constexpr,
@@ -94,10 +90,12 @@ def _forward(
             alpha = tl.maximum(by_blank, by_symbol, propagate_nan=tl.PropagateNan.ALL)
         else:
             alpha = _logaddexp(by_blank, by_symbol, stay.dtype)
-    tl.store(totals + b, tl.sum(tl.where(u == tokens, alpha, 0.0)))
+    total = tl.sum(tl.where(u == tokens, alpha, 0.0))
+    tl.store(totals + b, total)
+    tl.store(losses + b, -total)
 
 
-@triton.jit(do_not_specialize=["frames", "width"])
+@kernel()
 def _backward(
     blank,
     symbol,
@@ -138,20 +136,28 @@ def _backward(
         beta = _logaddexp(by_blank, by_symbol, stay.dtype)
 
 
-def best_windows(blank: Tensor, symbol: Tensor, last_starts: Tensor, width: int) -> Tensor:
+def band_starts(
+    blank: Tensor,
+    symbol: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    width: int,
+    max_step: int,
+) -> Tensor:
     size, frames, positions = blank.shape
-    best = last_starts.new_empty(size, frames)
-    tile = row_tile(positions)
-    grid = size, triton.cdiv(frames, tile["ROWS"])
-    launch(_best_windows, grid, blank, symbol, last_starts, best, frames, positions, width, **tile)
-    return best
+    best, starts = frame_lengths.new_empty(size, frames), frame_lengths.new_empty(size, frames)
+    grid, sizes = (size, triton.cdiv(frames, 16)), (frames, positions, width)
+    launch(_best_windows, grid, blank, symbol, target_lengths, best, *sizes, ROWS=16, COLUMNS=128)
+    lengths = frame_lengths, target_lengths
+    launch(_connect, (size,), best, *lengths, starts, frames, width, max_step, num_warps=1)
+    return starts
 
 
-@triton.jit(do_not_specialize=["frames", "positions", "width"])
+@kernel()
 def _best_windows(
     blank,
     symbol,
-    last_starts,
+    target_lengths,
     best,
     frames,
     positions,
@@ -160,7 +166,7 @@ def _best_windows(
     COLUMNS: tl.constexpr,
 ):
     b, t = tl.program_id(0).to(tl.int64), tile_indices(1, ROWS)
-    last_start = tl.load(last_starts + b)
+    last_start = tl.maximum(tl.load(target_lengths + b) + 1 - width, 0)
     best_start = tl.zeros([ROWS], tl.int64)
     best_kept = tl.full([ROWS], -float("inf"), tl.float32)
     for first in range(0, last_start + 1, COLUMNS):
@@ -172,7 +178,20 @@ def _best_windows(
             kept += tl.load(blank + cells + r, allowed, -float("inf")).to(tl.float32)
         most, where = tl.max(kept, 1, return_indices=True)
         # With NaN occupancies, `where` may be any column.
-        found = tl.minimum(first + where, last_start)
-        best_start = tl.where(most > best_kept, found, best_start)
+        candidate = tl.minimum(first + where, last_start)
+        best_start = tl.where(most > best_kept, candidate, best_start)
         best_kept = tl.maximum(most, best_kept)
     tl.store(best + b * frames + t, best_start, t < frames)
+
+
+@kernel()
+def _connect(best, frame_lengths, target_lengths, starts, frames, width, max_step):
+    b = tl.program_id(0).to(tl.int64)
+    last_frame = tl.load(frame_lengths + b) - 1
+    last_start = tl.maximum(tl.load(target_lengths + b) + 1 - width, 0)
+    lowest, lag = last_start, max_step.to(tl.int64) * frames
+    for done in range(frames):
+        t = (frames - 1 - done).to(tl.int64)
+        lowest = tl.minimum(lowest, tl.load(best + b * frames + t, t < last_frame, last_start))
+        lag = tl.minimum(lag, max_step * t - lowest)
+        tl.store(starts + b * frames + t, max_step * t - tl.maximum(lag, 0))

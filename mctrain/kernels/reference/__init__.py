@@ -1,34 +1,45 @@
 """The kernels in plain PyTorch: slow, for any device, and the definition of the others."""
 
-from mctrain.kernels.reference.graph import graph_sums, graph_trace, graph_viterbi
+from mctrain.kernels.reference.ctc import ctc_sums
+from mctrain.kernels.reference.graph import graph_sums, graph_trace, graph_viterbi, place_trellis
 from mctrain.kernels.reference.joiner import (
+    band_cells,
     joiner_hidden,
     joiner_hidden_backward,
     significant_cells,
 )
-from mctrain.kernels.reference.log_matmul import log_matmul
-from mctrain.kernels.reference.projection import Projection, storage_dtype
+from mctrain.kernels.reference.projection import Projections, storage_dtype
+from mctrain.kernels.reference.rows import gather_rows, scatter_rows
+from mctrain.kernels.reference.simple import SimpleJoiner
 from mctrain.kernels.reference.softmax import arc_scores, logit_gradients
-from mctrain.kernels.reference.transducer import best_windows, forward_backward
+from mctrain.kernels.reference.transducer import band_starts, forward_backward
 
 # Logits held at once (whole utterances, so at least one), and cells in one matrix product.
 GROUP_ELEMENTS = 2**24
 BLOCK_CELLS = 2**15
+# Whether a group may hold several heads, which saves launches and pads them to one V.
+HEADS_SHARE_GROUPS = True
 
 __all__ = [
     "BLOCK_CELLS",
     "GROUP_ELEMENTS",
-    "Projection",
+    "HEADS_SHARE_GROUPS",
+    "Projections",
+    "SimpleJoiner",
     "arc_scores",
-    "best_windows",
+    "band_cells",
+    "band_starts",
+    "ctc_sums",
     "forward_backward",
+    "gather_rows",
     "graph_sums",
     "graph_trace",
     "graph_viterbi",
     "joiner_hidden",
     "joiner_hidden_backward",
-    "log_matmul",
     "logit_gradients",
+    "place_trellis",
+    "scatter_rows",
     "significant_cells",
     "storage_dtype",
 ]

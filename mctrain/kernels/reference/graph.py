@@ -2,14 +2,22 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from mctrain.kernels.trellis import Trellis
+from mctrain.kernels.trellis import Edges, Trellis
+from mctrain.kernels.upload import upload
 
 # From each edge's candidate, its node within a level, and that level's size, to the nodes' values.
 Reduction = Callable[[Tensor, Tensor, int], Tensor]
+
+
+def place_trellis(trellis: Trellis, device: torch.device) -> Any:
+    """Return a trellis of the host on `device`, in the form that these kernels take it."""
+    levels, unit, *edges = upload(device, *trellis[:2], *trellis.incoming, *trellis.outgoing)
+    return Trellis(levels, unit, Edges(*edges[:3]), Edges(*edges[3:]), trellis.width)
 
 
 def graph_sums(
@@ -44,13 +52,13 @@ def graph_viterbi(trellis: Trellis, scores: Tensor, lengths: Tensor) -> tuple[Te
     return totals, choices
 
 
-def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, found: Tensor) -> Tensor:
+def graph_trace(trellis: Trellis, choices: Tensor, lengths: Tensor, has_path: Tensor) -> Tensor:
     """Return (B, steps): the incoming edges of each best path in order, among -1s for no step."""
     if not len(lengths) or not len(trellis.incoming.neighbour):
         return lengths.new_zeros(len(lengths), 0)
     levels = trellis.levels.expand(len(lengths), -1) - trellis.levels[:, :1]
     rows, frame = torch.arange(len(lengths), device=choices.device), lengths
-    node = (levels[:, -1] - 1) * found  # node 0 is the start, where a path is complete
+    node = (levels[:, -1] - 1) * has_path  # node 0 is the start, where a path is complete
     edges = []
     while node.any():
         edge = choices[rows, frame, node].long().where(node > 0, -1)
@@ -74,8 +82,8 @@ def _forward(
             fresh, span = reduce(candidates, node, high - low), (low - bounds[0], high - bounds[0])
             if choices is not None:
                 best = candidates == fresh[node]
-                own = choices[t, span[0] : span[1]]
-                own.scatter_reduce_(0, node[best], edges[best].int(), "amin", include_self=False)
+                chosen = choices[t, span[0] : span[1]]
+                chosen.scatter_reduce_(0, node[best], edges[best].int(), "amin", include_self=False)
             if level == 0 and t == 0:
                 fresh = torch.cat([fresh.new_zeros(1), fresh[1:]])
             elif level == 0:

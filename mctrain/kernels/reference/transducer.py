@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 def forward_backward(
     blank: Tensor,
     symbol: Tensor,
-    starts: Tensor,
+    starts: Tensor | None,
     frame_lengths: Tensor,
     target_lengths: Tensor,
     positions: int,
@@ -24,9 +24,9 @@ def forward_backward(
 
         alpha(t,u) = logaddexp(alpha(t-1,u) + blank(t-1,u), alpha(t-d,u-1) + symbol(t-d,u-1))
 
-    Returns alpha(T,U), (B), and its gradients by `blank` and `symbol`, which are the arcs'
-    occupancies. Those are 0 in the padding, and wherever there is no path (alpha(T,U) = -inf).
-    `positions` is the padded U+1.
+    Returns the losses -alpha(T,U), (B), and the gradients of alpha(T,U) by `blank` and `symbol`,
+    which are the arcs' occupancies. Those are 0 in the padding, and wherever there is no path.
+    `positions` is the padded U+1. Without `starts`, every frame starts at 0.
 
     With `best_only`, max takes the place of logaddexp, and the occupancies are 1 on the best path.
     Of two equal ways into a node it takes the blank, so that symbols come as early as they can.
@@ -38,7 +38,7 @@ def forward_backward(
     u = torch.arange(positions, device=device)
     t = torch.arange(frames + skew * (positions - 1), device=device)[:, None] - skew * u
     frame = t.clamp(0, frames - 1)
-    r = u - starts[:, frame]
+    r = u.expand(len(blank), *t.shape) if starts is None else u - starts[:, frame]
     ends = target_lengths[:, None, None]
     inside = (t >= 0) & (t < frame_lengths[:, None, None]) & (r >= 0) & (r < width) & (u <= ends)
     index = (frame * width + r.clamp(0, width - 1)).flatten(1)
@@ -59,7 +59,7 @@ def forward_backward(
         flow = (reached + onward - reachable).exp().where(present, 0)
     occupancy = blank.new_zeros(2, len(blank), frames * width)
     occupancy.scatter_add_(2, index.expand(2, -1, -1), flow.flatten(2))
-    return total, occupancy[0].view_as(blank), occupancy[1].view_as(blank)
+    return -total, occupancy[0].view_as(blank), occupancy[1].view_as(blank)
 
 
 def _alphas(blank: Tensor, symbol: Tensor, merge: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -102,13 +102,29 @@ def _betas(blank: Tensor, symbol: Tensor, final_step: Tensor, at_end: Tensor) ->
     return torch.stack(steps[::-1], 1)
 
 
-def best_windows(blank: Tensor, symbol: Tensor, last_starts: Tensor, width: int) -> Tensor:
-    """Return, for each frame, the start of the `width` positions that keep the most paths: (B,T).
+def band_starts(
+    blank: Tensor,
+    symbol: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    width: int,
+    max_step: int,
+) -> Tensor:
+    """Return (B,T): where each frame's `width` positions start, from the occupancies (B,T,U+1).
 
-    From the occupancies (B,T,U+1), it is the first s <= last_starts[b] to maximise
-    `sum(blank[s : s + width]) - symbol[s - 1]` (Kuang et al., 2022, section 3.2).
+    A frame first takes the lowest s <= U + 1 - width to maximise
+    `sum(blank[s : s + width]) - symbol[s - 1]` (Kuang et al., 2022, section 3.2), and the last
+    frame takes the highest s. They then move so that they begin at 0 and rise by 0 to `max_step`.
     """
+    last_starts = (target_lengths[:, None] + 1 - width).clamp(min=0)
     kept = blank.unfold(2, width, 1).sum(3)
     kept = kept - pad(symbol, (1, 0))[..., : kept.shape[2]]
-    allowed = torch.arange(kept.shape[2], device=kept.device) <= last_starts[:, None, None]
-    return kept.where(allowed, -torch.inf).argmax(2)
+    allowed = torch.arange(kept.shape[2], device=kept.device) <= last_starts[..., None]
+    t = torch.arange(blank.shape[1], device=blank.device)
+    best = kept.where(allowed, -torch.inf).argmax(2)
+    best = best.where(t < frame_lengths[:, None] - 1, last_starts)
+    return max_step * t - _suffix_min(max_step * t - _suffix_min(best)).clamp(min=0)
+
+
+def _suffix_min(values: Tensor) -> Tensor:
+    return values.flip(1).cummin(1).values.flip(1)

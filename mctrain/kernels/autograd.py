@@ -1,4 +1,4 @@
-"""Join losses whose gradients are worked out by hand to autograd."""
+"""Join results whose gradients are worked out by hand to autograd."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,18 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mctrain.tensor_checks import check_choice
-
 Gradients = Sequence[Tensor | None]
-
-
-def reduce(losses: Tensor, reduction: str) -> Tensor:
-    check_reduction(reduction)
-    return losses.sum() if reduction == "sum" else losses
-
-
-def check_reduction(reduction: str) -> None:
-    check_choice("reduction", reduction, ("none", "sum"))
 
 
 def needs_gradients(*inputs: Tensor | None) -> bool:
@@ -26,26 +15,33 @@ def needs_gradients(*inputs: Tensor | None) -> bool:
 
 
 def with_backward(
-    loss: Tensor,
+    result: Tensor,
     inputs: Sequence[Tensor | None],
     backward: Callable[..., Gradients],
     saved: Sequence[Tensor | None],
 ) -> Tensor:
-    """Return `loss`, whose gradients by `inputs` are `backward(upstream gradient, *saved)`.
+    """Return `result`, whose gradients by `inputs` are `backward(upstream gradient, *saved)`.
 
     Autograd holds `saved`: it notices writes to them, and frees them after the backward pass.
     """
-    return _WithBackward.apply(loss, backward, saved, *inputs)
+    if not needs_gradients(*inputs):
+        return result
+    return _WithBackward.apply(result, backward, saved, *inputs)
+
+
+def scale_rows(upstream: Tensor, *grads: Tensor) -> list[Tensor]:
+    """The `backward` of results (B) that saved their gradients by inputs (B,?,?)."""
+    return [grad * upstream[:, None, None] for grad in grads]
 
 
 class _WithBackward(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, loss: Tensor, backward: Callable[..., Gradients], saved: Gradients, *_: Any
+        ctx: Any, result: Tensor, backward: Callable[..., Gradients], saved: Gradients, *_: Any
     ) -> Tensor:
         ctx.find_gradients = backward
         ctx.save_for_backward(*saved)
-        return loss.clone()
+        return result.clone()
 
     @staticmethod
     @once_differentiable
