@@ -16,7 +16,7 @@ import torch
 import mctrain
 from benchmarks.harness.meters import describe, seconds
 from benchmarks.harness.speech import LIBRISPEECH, as_wav, librispeech
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.soundfiles import audio_files
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
@@ -50,7 +50,7 @@ for first in range(0, len(paths), 8):
 def untrained(path: Path) -> Path:
     torch.manual_seed(0)
     model = Recognizer(
-        Setup.prepare(compose_config([f"corpora.x.train={LIBRISPEECH}", "encoder=medium"])).spec
+        Setup.prepare(load_config([f"corpora.x.train={LIBRISPEECH}", "encoder=medium"])).spec
     ).eval()
     model.input_mean[...], model.input_std[...] = -6, 4
     corpus, output = librispeech(), model.head(None).output()

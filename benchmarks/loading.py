@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.harness.plain_trainer import usual_batches
 from benchmarks.harness.speech import as_wav, librispeech
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.export_cuts import write_cuts
 from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
@@ -26,7 +26,7 @@ def feed(
     source: Path, epochs: int, *overrides: str
 ) -> tuple[float, list[tuple[float, int]], Setup]:
     """Audio seconds a second, and the worker's private MB and open files at each epoch's start."""
-    config = compose_config([f"corpora.x.train={source}", "data.workers=1", *overrides])
+    config = load_config([f"corpora.x.train={source}", "data.workers=1", *overrides])
     setup = Setup.prepare(config)
     batches = iter(MixDataModule(config, setup, epochs).train_dataloader())
     next(batches)

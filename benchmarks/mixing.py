@@ -21,7 +21,7 @@ from lhotse import CutSet
 from lhotse.dataset import DynamicBucketingSampler, RoundRobinSampler, ZipSampler
 
 from benchmarks.harness.meters import in_new_process, peak_megabytes, seconds
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.corpus import Corpus
 from mctrain.data.readers.clips import describe_recording
 from mctrain.data.readers.entry import segment_entry
@@ -66,7 +66,7 @@ def write_manifests(folder: Path, cuts: int) -> None:
 def configure(folder: Path, *overrides: str) -> Any:
     corpora = [f"corpora.{n}={{train:'{folder}/{n}.jsonl.gz',weight:1}}" for n in ("long", "short")]
     settings = [f"batch.max_seconds={MAX_SECONDS}", f"data.cache_dir={folder}/cache"]
-    return compose_config([*corpora, *settings, *overrides])
+    return load_config([*corpora, *settings, *overrides])
 
 
 def lhotse_sampler(folder: Path, kind: str) -> Any:

@@ -16,16 +16,16 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from mctrain.training.muon import MuonAdamW
 
 import mctrain
 from benchmarks.harness.meters import default_device, describe
 from benchmarks.harness.plain_trainer import plain_steps
 from benchmarks.harness.speech import LIBRISPEECH, librispeech
 from mctrain.cli.launch import run_one
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.export_cuts import write_cuts
 from mctrain.training.module import MultiCorpusModule
-from mctrain.training.muon import MuonAdamW
 
 WARM_UP, STEPS, PLAIN_STEPS = 5, 25, 6
 
@@ -66,7 +66,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         overrides = [f"corpora.libri.train={LIBRISPEECH}", *sys.argv[1:]]
         results = [ours([*overrides, f"data.workers={n}", f"run_dir={folder}/{n}"]) for n in (0, 1)]
-        config = compose_config(overrides)
+        config = load_config(overrides)
         tokenizer = mctrain.load(f"{folder}/0").network.head(None).tokenizer
         write_cuts(corpus, manifest := Path(folder, "cuts.jsonl"), None, features=False)
         steps = plain_steps(manifest, config.encoder, tokenizer, config.batch.max_seconds, device)

@@ -1,7 +1,11 @@
 # What every run starts from. docs/config.md lists the settings and their defaults.
 defaults:
-  - schema # the defaults of the dataclasses in mctrain/training/config.py
+  - schema # the defaults of the dataclasses in mctrain/config/schema.py
   - encoder: small
+  - optimizer: muon
+  - scheduler: wsd
+  - logger: tensorboard
+  - callbacks: null
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

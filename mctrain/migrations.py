@@ -10,6 +10,7 @@ from typing import Any
 from mctrain.run_files import METRICS
 
 FORMAT_VERSION = 2
+_FORMAT_1_CASING = {"language": None, "merge_letters": True}
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
@@ -18,8 +19,54 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
         spec = checkpoint["spec"]
         spec["segment_seconds"] = spec.pop("piece_seconds", 30.0)
         for head in spec["heads"]:
-            head["text"] |= {"language": None, "merge_letters": True}
+            head["text"] |= _FORMAT_1_CASING
+        if "optimizer_states" in checkpoint:
+            _upgrade_training_state(checkpoint)
     checkpoint["mctrain_format"] = FORMAT_VERSION
+
+
+def upgrade_settings(settings: dict[str, Any]) -> None:
+    """Give an older `config.yaml` the settings with which its run goes on as it would have."""
+    if "optimizer" in settings:
+        return
+    for head in (settings["head"], *settings["heads"].values()):
+        head["text"] |= _FORMAT_1_CASING
+        head.setdefault("timing", {"weight": 0.0})
+    settings["augment"] |= {"min_gain": 0.0, "max_gain": 0.0}
+    settings["optimizer"] = {"_target_": "mctrain.training.optim.MuonAdamW"}
+    settings["scheduler"] = {"_target_": "mctrain.training.optim.WarmupStableDecay"}
+    logger = {"name": "", "version": "", "default_hp_metric": False}
+    settings["logger"] = {"_target_": "pytorch_lightning.loggers.TensorBoardLogger", **logger}
+    if settings["trainer"].get("accelerator") in ("mps", "tpu"):
+        del settings["trainer"]["accelerator"]
+
+
+def _upgrade_training_state(checkpoint: dict[str, Any]) -> None:
+    """Callbacks held what the module now does, and the optimiser's state went by position."""
+    callbacks, weights = checkpoint.setdefault("callbacks", {}), checkpoint["weights"]
+    encoder, heads = ([n for n in weights if n.startswith(p)] for p in ("encoder.", "heads."))
+    names = [name for name in encoder if weights[name].ndim == 2]
+    rest = [name for name in encoder if weights[name].ndim != 2]
+    has_two_rates = len(checkpoint["optimizer_states"][0]["param_groups"]) == 5
+    for part in [rest, heads] if has_two_rates else [rest + heads]:
+        names += sorted(part, key=lambda name: weights[name].ndim <= 1)
+    data = checkpoint["MixDataModule"]
+    accumulation = data.pop("trainer", {}).get("accumulate_grad_batches") or 1
+    skips = callbacks.pop("Skips", {})
+    checkpoint["training"] = {
+        "run_id": None,
+        "settings": {},
+        "epoch": data["epoch"],
+        "batches": checkpoint["global_step"] * accumulation,
+        "mix": callbacks.pop("Metrics", {"asked": {}, "got": {}}),
+        "faults": {"cuts": skips.get("counts", {}), "steps": skips.get("steps", {})},
+        "optimizer": {
+            "kind": "MuonAdamW",
+            "parameters": [f"model.{n}" for n in names],
+            "digest": "",
+        },
+    }
+    checkpoint["state_dict"].setdefault("anchor", weights["input_mean"].new_zeros(()))
 
 
 def read_metrics(folder: Path) -> dict[str, dict[int, float]]:

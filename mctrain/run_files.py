@@ -6,6 +6,7 @@ CONFIG = "config.yaml"
 FINAL_MODEL = "model.ckpt"
 CHECKPOINTS = "checkpoints"
 LAST = Path(CHECKPOINTS, "last.ckpt")
+MODEL_CHECKPOINTS = "model_checkpoints"  # of a user's own ModelCheckpoint
 METRICS = "metrics.jsonl"
 SKIPPED = "skipped.jsonl"
 ALIGNMENTS = "alignments"

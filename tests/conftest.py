@@ -94,7 +94,7 @@ def untrained(tiny, tmp_path_factory):
     """Makes a checkpoint whose random weights say a token on many frames."""
     import torch
 
-    from mctrain.config.compose import compose_config
+    from mctrain.config.compose import load_config
     from mctrain.models.checkpoint import pack, write_checkpoint
     from mctrain.models.recognizer import Recognizer
     from mctrain.prepare.setup import Setup
@@ -103,7 +103,7 @@ def untrained(tiny, tmp_path_factory):
     def untrained(*overrides):
         torch.manual_seed(0)
         sizes = ["encoder.layers=3", "encoder.half_rate_layers=1"]
-        model = Recognizer(Setup.prepare(compose_config([*tiny, *sizes, *overrides])).spec)
+        model = Recognizer(Setup.prepare(load_config([*tiny, *sizes, *overrides])).spec)
         model.input_mean[...], model.input_std[...] = -6, 4
         for head in model.heads:
             if "transducer" in head.outputs:

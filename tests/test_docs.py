@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,7 +23,7 @@ def leaves(section, prefix=""):
 def test_the_config_page_has_every_setting_and_its_default():
     page = (ROOT / "docs/config.md").read_text()
     rows = dict(re.findall(r"^\| `([\w.]+)` \|([^|]*)\|", page, re.MULTILINE))
-    settings = dict(leaves(compose_config(["corpora.NAME.train=x"])))
+    settings = dict(leaves(load_config(["corpora.NAME.train=x"])))
     assert rows.keys() == settings.keys()
     for name, cell in rows.items():
         if name != "run_dir" and (literal := re.fullmatch(r" `([^`]*)` ", cell)):
@@ -34,7 +34,7 @@ def test_the_config_page_has_each_presets_sizes():
     page = (ROOT / "docs/config.md").read_text()
     rows = re.findall(r"^\| `encoder\.(\w+)` \|(.*)\|", page, re.MULTILINE)
     for column, preset in enumerate(["tiny", "small", "medium", "large"]):
-        encoder = compose_config(["corpora.x.train=x", f"encoder={preset}"]).encoder
+        encoder = load_config(["corpora.x.train=x", f"encoder={preset}"]).encoder
         assert {key: yaml.safe_load(row.split("|")[column]) for key, row in rows} == vars(encoder)
 
 

@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial, wraps
 from importlib.util import find_spec
 from itertools import islice, product
 from pathlib import Path
+from typing import Any, NoReturn
 
 import hydra
 import torch
@@ -23,46 +24,65 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 from mctrain.cli.tables import print_scores
 from mctrain.config.compose import (
     CONF,
-    compose_config,
     config_errors,
-    hydra_overrides,
-    parse_overrides,
-    quote_if_needed,
-    quoted,
+    hydra_arguments,
+    load_config,
     search_path,
     to_config,
 )
+from mctrain.config.overrides import as_typed, parse_overrides, quoted
 from mctrain.config.schema import Config
+from mctrain.run_files import FINAL_MODEL
 from mctrain.terminal import say
-from mctrain.training.checkpoints import Terminated
+from mctrain.training.datamodule import GPU_WORKERS
 from mctrain.training.run import train
+from mctrain.training.signals import Stopped
 
 _JOBS_CHECKED_AHEAD = 32
+_GIGABYTES_PER_RANK, _GIGABYTES_PER_WORKER = 16, 2
 
 
-def run_one(overrides: Sequence[str], config_dir: Path | None) -> None:
-    _run(compose_config(overrides, config_dir), [*overrides, *search_path(config_dir)])
+def run_one(overrides: Sequence[str], config_dir: Path | None, overwrite: bool = False) -> None:
+    _run(load_config(overrides, config_dir), [*overrides, *search_path(config_dir)], overwrite)
 
 
-def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> None:
-    overrides = list(map(quote_if_needed, overrides))
+def run_sweep(overrides: Sequence[str], config_dir: Path | None, overwrite: bool = False) -> None:
+    overrides = [as_typed(text, sweeping=True) for text in overrides]
     jobs = islice(_grid(overrides), _JOBS_CHECKED_AHEAD)
-    first, *_ = (compose_config(job, config_dir) for job in jobs)
+    first, *_ = (load_config(job, config_dir) for job in jobs)
     # Hydra would read the clock again, so the folder is settled here, unless an override names it.
-    given = {own.key_or_group: own.value() for own in parse_overrides(overrides)}
+    given = {override.key_or_group: override.value() for override in parse_overrides(overrides)}
     folder = Path(str(given.get("hydra.sweep.dir", first.run_dir)))
     arguments = [
         "--multirun",
         f"hydra.sweep.dir={quoted(folder)}",
-        *hydra_overrides(overrides, config_dir),
+        *hydra_arguments(overrides, config_dir),
+        *slurm_resources(first, given),
     ]
+    deletions = [text for text in overrides if text.startswith("~") and text not in arguments]
+    job = partial(_sweep_job, deletions=deletions, overwrite=overwrite)
     logging.getLogger("optuna.storages").setLevel(logging.WARNING)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, and not to Hydra's printer
     with config_errors(), _command_line(arguments):
-        hydra.main(str(CONF), "config", version_base="1.3")(_sweep_job)()
+        hydra.main(str(CONF), "config", version_base="1.3")(wraps(_sweep_job)(job))()
     if (best := folder / "optimization_results.yaml").exists():
         say(f"\nFrom {best}:\n{best.read_text().rstrip()}")
     say(f"\nThe sweep is in {folder}. To compare its runs, give that to `mctrain report`")
+
+
+def slurm_resources(config: Config, given: Mapping[str, Any]) -> list[str]:
+    """Cores and memory for the loader's workers, unless the user asks for some amount."""
+    if given.get("hydra/launcher") != "submitit_slurm":
+        return []
+    workers = GPU_WORKERS if config.data.workers is None else config.data.workers
+    tasks = int(given.get("hydra.launcher.tasks_per_node", 1))
+    gigabytes = tasks * (_GIGABYTES_PER_RANK + _GIGABYTES_PER_WORKER * workers)
+    wanted = {"cpus": f"cpus_per_task={workers + 2}", "mem": f"mem_gb={gigabytes}"}
+    return [
+        f"hydra.launcher.{setting}"
+        for kind, setting in wanted.items()
+        if not any(key.startswith(f"hydra.launcher.{kind}") for key in given)
+    ]
 
 
 def _grid(overrides: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -77,23 +97,26 @@ def _grid(overrides: Sequence[str]) -> Iterator[Sequence[str]]:
     return product(*choices)
 
 
-def _sweep_job(composed: DictConfig) -> float:
+def _sweep_job(composed: DictConfig, deletions: Sequence[str], overwrite: bool) -> float:
     """Returns what a sweeper should minimise."""
     job = HydraConfig.get()
     say(f"\nJob {job.job.num}: {' '.join(text.lstrip('+') for text in job.overrides.task)}")
     searched = [text for text in job.overrides.hydra if text.startswith("hydra.searchpath")]
-    config = replace(to_config(composed), run_dir=job.runtime.output_dir)
-    return _run(config, [*job.overrides.task, *searched])
+    overrides, composed.run_dir = [*job.overrides.task, *deletions], job.runtime.output_dir
+    return _run(to_config(composed, overrides), [*overrides, *searched], overwrite)
 
 
 def _quiet_libraries() -> None:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", message=".*LeafSpec")  # Lightning's use of torch, not ours
+    # These two are about Lightning's use of torch, and not ours.
+    warnings.filterwarnings("ignore", message=".*LeafSpec")
+    warnings.filterwarnings("ignore", message="The AccumulateGrad node's stream")
+    warnings.filterwarnings("ignore", message="ReduceLROnPlateau conditioned on")  # until validated
 
 
-def _run(config: Config, overrides: Sequence[str]) -> float:
+def _run(config: Config, overrides: Sequence[str], overwrite: bool) -> float:
     _quiet_libraries()
     torch.set_flush_denormal(True)  # a CPU is many times slower on them
     # Lightning starts the other ranks from the command line, which must lead them to this run.
@@ -103,16 +126,26 @@ def _run(config: Config, overrides: Sequence[str]) -> float:
         _fresh_ranks(),
     ):
         try:
-            outcome = train(config)
-        except (Terminated, SIGTERMException):  # Lightning would exit with status 0
-            say(f"Stopped by SIGTERM. The same command with run_dir={config.run_dir} goes on")
-            sys.exit(128 + signal.SIGTERM)
+            outcome = train(config, overwrite=overwrite)
+        except Stopped as stop:
+            _exit_after(stop, config)
+        except SIGTERMException:  # before the first step. Lightning would exit with status 0
+            _exit_after(Stopped(signal.SIGTERM), config)
     if outcome is None:
         return math.nan
-    print_scores(outcome.evaluations)
+    print_scores(outcome.evaluations, Path(config.run_dir, FINAL_MODEL))
     scored = ", its results" if outcome.evaluations else ""
     say(f"The model{scored} and report.html are in {config.run_dir}")
     return math.nan if outcome.validation_wer is None else outcome.validation_wer
+
+
+def _exit_after(stop: Stopped, config: Config) -> NoReturn:
+    say(f"{stop}. The same command with run_dir={config.run_dir} goes on")
+    # A launcher's own handler, such as the one by which submitit queues the job again, comes next.
+    handler = signal.getsignal(stop.number)
+    if callable(handler) and handler is not signal.default_int_handler:
+        handler(stop.number, None)
+    sys.exit(128 + stop.number)
 
 
 @contextmanager

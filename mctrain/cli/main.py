@@ -14,6 +14,7 @@ from typer.core import TyperCommand
 from mctrain.cli import model_commands as models
 from mctrain.cli import run_commands as runs
 from mctrain.cli.eval_command import evaluate
+from mctrain.cli.train_command import train
 from mctrain.errors import UserError
 
 app = typer.Typer(
@@ -41,7 +42,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "import": runs.import_source,
     "check": runs.check,
     "plan": runs.plan,
-    "train": runs.train,
+    "train": train,
     "report": runs.report,
     "info": models.info,
     "eval": evaluate,

@@ -11,7 +11,6 @@ import msgspec
 from mctrain.cli.inputs import input_files
 from mctrain.cli.tables import print_plan
 from mctrain.config.schema import Config
-from mctrain.config.trainer_arguments import check_arguments
 from mctrain.data.samplers import PlanSampler
 from mctrain.errors import UserError
 from mctrain.files import line_writer
@@ -37,7 +36,6 @@ def show_plan(
             f"the {config.mix.sampler} sampler draws its batches as it reads, so it has no plan. "
             "With mix.sampler=plan you see the filters and quotas, which both samplers share."
         )
-    check_arguments(config.trainer)
     setup = Setup.prepare(config)
     plan = setup.planner.plan(epoch, ranks)
     if batches:

@@ -1,8 +1,6 @@
 """The commands that prepare data, train on it, and report on runs."""
 
 import json
-import os
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -62,12 +60,12 @@ def check(
 ) -> None:
     """List every fault in a run's data. The exit status is 1 if training would fail."""
     from mctrain.cli.tables import print_findings
-    from mctrain.config.compose import compose_config
+    from mctrain.config.compose import load_config
+    from mctrain.inference.read_ahead import available_cores
     from mctrain.prepare.check import check
 
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    config = compose_config(overrides or [], config_dir)
-    findings = check(config, cores if workers is None else workers)
+    config = load_config(overrides or [], config_dir)
+    findings = check(config, available_cores() if workers is None else workers)
     if as_json:
         report = {"trains": findings.trains, **asdict(findings)}
         print(json.dumps(report, indent=2, ensure_ascii=False))
@@ -75,17 +73,6 @@ def check(
         print_findings(findings)
     if not findings.trains:
         raise Exit(1)
-
-
-def train(
-    overrides: Overrides = None,
-    multirun: Annotated[bool, Option("--multirun", "-m", help="Sweep: KEY=A,B runs both.")] = False,
-    config_dir: ConfigDir = None,
-) -> None:
-    """Train a model, or resume the run in run_dir."""
-    from mctrain.cli.launch import run_one, run_sweep
-
-    (run_sweep if multirun else run_one)(overrides or [], config_dir)
 
 
 def plan(
@@ -99,10 +86,10 @@ def plan(
 ) -> None:
     """Show what an epoch would hold, without reading audio."""
     from mctrain.cli.plan import show_plan
-    from mctrain.config.compose import compose_config
+    from mctrain.config.compose import load_config
 
     check_needs("--batches", batches, {"--overwrite": overwrite})
-    config = compose_config(overrides or [], config_dir)
+    config = load_config(overrides or [], config_dir)
     show_plan(config, config_dir, epoch, ranks, batches, overwrite, as_json)
 
 

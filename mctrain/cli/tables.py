@@ -106,6 +106,9 @@ def print_plan(plan: PlanSummary, unknown_rates: Mapping[str, float]) -> None:
         f"{plan.steps:,} steps, {plan.padding:.1%} padding, "
         f"largest batch {plan.max_batch_seconds:,.1f} padded seconds"
     )
+    print(
+        f"A GPU packs a batch into {plan.packed_seconds:,g} s, {plan.packed_fill:.1%} of it audio"
+    )
     if plan.merging:
         _print_merging(plan.merging)
 

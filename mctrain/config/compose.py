@@ -1,103 +1,140 @@
 """Composes a run's config with Hydra, from `conf/` and the user's overrides."""
 
 import dataclasses
-import re
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
+from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
+import msgspec
 import yaml
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mctrain.config.dotted import ABSENT, Settings, assign, is_under, lookup
+from mctrain.config.model_settings import adopt_model
+from mctrain.config.overrides import (
+    GROUPS,
+    as_typed,
+    for_hydra,
+    is_group_choice,
+    parse_overrides,
+    quoted,
+    typed_keys,
+)
 from mctrain.config.parsing import parse
+from mctrain.config.resuming import over_stored
 from mctrain.config.schema import Config
+from mctrain.config.targets import check_targets
+from mctrain.config.trainer_arguments import check_arguments
 from mctrain.errors import UserError, suggest
+from mctrain.models.encoders import ENCODERS
+from mctrain.run_files import CONFIG, LAST
+from mctrain.terminal import say
 
 # A wheel has conf/ inside the package. A checkout, and so an editable install, has it beside.
 _PACKAGE = Path(str(files("mctrain")))
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").exists() else _PACKAGE.parent / "conf"
-_GROUPS = {"recipe": "+", "sweep": "+", "encoder": ""}  # and the prefix that Hydra wants for each
 _EXTRAS = {"optuna": "optuna", "submitit_slurm": "slurm", "submitit_local": "slurm"}
-_REPLACED_WHOLE = re.compile(r"corpora\.[^.]+\.(train|valid|test|weight)")
+# The keys that choose a section's class. The other keys of the class before do not fit it.
+_CLASS_KEYS = ("encoder.kind", "optimizer._target_", "scheduler._target_", "logger._target_")
 
 
-def compose_config(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
-    overrides = [quote_if_needed(text, sweeping=False) for text in overrides]
-    with config_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return to_config(hydra.compose("config", hydra_overrides(overrides, config_dir)))
+def load_config(
+    overrides: Sequence[str] = (), config_dir: str | PathLike[str] | None = None
+) -> Config:
+    """Compose and check the config of a run.
+
+    Args:
+        overrides: Settings as on the command line, such as `["+recipe=demo", "optim.lr=1e-3"]`.
+            If `run_dir` holds a run, they are applied to that run's stored settings.
+        config_dir: A folder with `recipe/NAME.yaml` files, or other groups, of your own.
+    """
+    return to_config(*compose(overrides, config_dir))
 
 
-def to_config(composed: DictConfig) -> Config:
-    settings = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+def config_text(overrides: Sequence[str], config_dir: Path | None) -> str:
+    """The config as YAML. With no corpus there is no run to check, and the rest is shown."""
+    composed = compose(overrides, config_dir)
+    has_run = composed[0].corpora or (Path(str(composed[0].run_dir)) / LAST).exists()
+    settings = msgspec.to_builtins(to_config(*composed)) if has_run else plain_settings(*composed)
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def compose(
+    overrides: Sequence[str], config_dir: str | PathLike[str] | None
+) -> tuple[DictConfig, list[str]]:
+    """What Hydra makes of `overrides`, and those as it has to read them."""
+    if isinstance(overrides, str):
+        raise UserError(f"overrides must be a list, such as {overrides.split()}.")
+    overrides = list(map(as_typed, overrides))
+    arguments = hydra_arguments(overrides, Path(config_dir) if config_dir else None)
+    with config_errors(), _own_hydra():
+        return hydra.compose("config", arguments), overrides
+
+
+def to_config(composed: DictConfig, overrides: Sequence[str]) -> Config:
+    """The checked config, from what Hydra composed with `overrides`."""
+    config: Config = parse(Config, plain_settings(composed, overrides))
+    check_arguments(config.trainer)
+    check_targets(config, list(typed_keys(parse_overrides(overrides))))
+    return config
+
+
+def plain_settings(composed: DictConfig, overrides: Sequence[str]) -> Settings:
+    """The settings that will be in effect, not yet checked."""
+    with config_errors():
+        settings = cast(Settings, OmegaConf.to_container(composed, resolve=True))
     if "recipe" in settings:
         raise UserError("a recipe's file must begin with the line `# @package _global_`.")
-    if isinstance(heads := settings.get("heads"), dict):
-        for name, own in heads.items():
-            if isinstance(own, dict):
-                heads[name] = OmegaConf.to_container(OmegaConf.merge(settings["head"], own))
-    return parse(Config, settings)
+    parsed = parse_overrides(overrides)
+    typed = list(typed_keys([override for override in parsed if not override.is_delete()]))
+    _drop_other_classes_keys(settings, typed)
+    for key in ("run_dir", "data_root", "init_from"):
+        if isinstance(settings.get(key), str):
+            settings[key] = os.path.expanduser(settings[key])  # noqa: PTH111 - keeps the spelling
+    folder, notes = Path(str(settings["run_dir"])), []
+    model = settings.get("init_from") and Path(str(settings["init_from"]))
+    if (folder / LAST).exists():
+        model = folder / LAST
+        if (folder / CONFIG).exists():
+            has_recipe = any(override.key_or_group == "recipe" for override in parsed)
+            settings, notes = over_stored(folder, settings, typed, has_recipe)
+    for key in (o.key_or_group for o in parsed if o.is_delete() and o.key_or_group not in GROUPS):
+        if lookup(settings, key) is ABSENT:
+            raise UserError(f"~{key} deletes nothing: there is no such setting.")
+        assign(settings, key, ABSENT)
+    _complete_heads(settings)
+    if model:
+        notes += adopt_model(settings, model, typed)
+    if notes and os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
+        say("\n".join(notes))
+    return settings
 
 
-def hydra_overrides(overrides: Sequence[str], config_dir: Path | None) -> list[str]:
-    """Make `+` optional. Hydra accepts any key after one, so the keys are checked later anyway."""
-    result = []
-    for text, override in zip(overrides, parse_overrides(overrides), strict=True):
-        key = override.key_or_group
-        if override.is_delete() or key.startswith(("hydra.", "hydra/")):
-            result.append(text)
-        elif key in _GROUPS:
-            _refuse_shadowed(f"{key}/{text.partition('=')[2]}.yaml", config_dir)
-            result.append(_GROUPS[key] + text.lstrip("+"))
-        else:
-            if _REPLACED_WHOLE.fullmatch(key) and isinstance(override.value(), dict | list):
-                result.append(f"++{key}=null")  # or Hydra would merge it into the recipe's
-            result.append("++" + text.lstrip("+"))
-    return result + search_path(config_dir)
+def hydra_arguments(overrides: Sequence[str], config_dir: Path | None) -> list[str]:
+    """All that Hydra is to be given for these overrides and a user's own config folder."""
+    for override in filter(is_group_choice, parse_overrides(overrides)):
+        _refuse_shadowed(f"{override.key_or_group}/{override.value()}.yaml", config_dir)
+    for kind in set(ENCODERS.names()) - {"conformer"}:  # so that a plug-in needs no YAML file
+        if not any(
+            (folder / f"encoder/{kind}.yaml").exists() for folder in (CONF, config_dir or CONF)
+        ):
+            ConfigStore.instance().store(kind, {"kind": kind}, group="encoder")
+    return for_hydra(overrides) + search_path(config_dir)
 
 
 def search_path(config_dir: Path | None) -> list[str]:
     if config_dir and not config_dir.is_dir():
         raise UserError(f"--config-dir {config_dir} is not a folder.")
     return [f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
-
-
-def _refuse_shadowed(name: str, config_dir: Path | None) -> None:
-    own, built_in = (config_dir or CONF) / name, CONF / name
-    if own.exists() and built_in.exists() and not own.samefile(built_in):
-        raise UserError(f"{own} has the name of a built-in file, which would win. Rename it.")
-
-
-def quote_if_needed(text: str, sweeping: bool = True) -> str:
-    """Take as plain text a value that Hydra cannot read, such as a path with brackets in it."""
-    key, _, value = text.partition("=")
-    try:
-        is_sweep = parse_overrides([text])[0].is_sweep_override()
-        needed = is_sweep and not sweeping and key.endswith("size_rules")
-    except UserError:
-        needed = bool(value) and value[0] not in "{['\""
-    return f"{key}={quoted(value)}" if needed else text
-
-
-def parse_overrides(overrides: Sequence[str]) -> list[Override]:
-    try:
-        return OverridesParser.create().parse_overrides(list(overrides))
-    except OverrideParseException as error:
-        raise UserError(
-            f"cannot read {error.override!r}. A setting is KEY=VALUE, and text inside braces may "
-            """need quotes: "corpora.a.train={path: '/my data/an4', part: train}"."""
-        ) from error
-
-
-def quoted(text: object) -> str:
-    return QuotedString(str(text), Quote.single).with_quotes()
 
 
 @contextmanager
@@ -113,6 +150,39 @@ def config_errors() -> Iterator[None]:
         raise UserError(f"there is no {group or 'config'} {name}. {advice}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(str(error) or str(error.__cause__)) from error
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra on `conf/`, also inside a program that runs under Hydra itself."""
+    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = callers
+
+
+def _drop_other_classes_keys(settings: Settings, typed: list[str]) -> None:
+    for section, _, class_key in (key.partition(".") for key in _CLASS_KEYS if key in typed):
+        if settings[section][class_key] != "conformer" and section not in typed:
+            kept = {key.split(".")[1] for key in typed if is_under(key, [section])}
+            settings[section] = {k: v for k, v in settings[section].items() if k in kept}
+            typed.append(section)
+
+
+def _complete_heads(settings: Settings) -> None:
+    """Each of `heads` follows `head` in all that it does not set."""
+    if isinstance(heads := settings.get("heads"), dict) and isinstance(settings.get("head"), dict):
+        for name, differences in heads.items():
+            if isinstance(differences, dict):
+                heads[name] = OmegaConf.to_container(OmegaConf.merge(settings["head"], differences))
+
+
+def _refuse_shadowed(name: str, config_dir: Path | None) -> None:
+    users, built_in = (config_dir or CONF) / name, CONF / name
+    if users.exists() and built_in.exists() and not users.samefile(built_in):
+        raise UserError(f"{users} has the name of a built-in file, which would win. Rename it.")
 
 
 def _defaults() -> dict[str, Any]:

@@ -1,9 +1,12 @@
 """The settings of a head and of its outputs. An output of weight 0 is not built."""
 
+import inspect
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
-from mctrain.errors import UserError, require
+from mctrain.errors import UserError, require, suggest
+from mctrain.models.objective import OBJECTIVES
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import TokenizerConfig
 
@@ -60,8 +63,42 @@ class HeadConfig(_Weighted):
     ctc: CtcConfig = field(default_factory=CtcConfig)
     mmi: MmiConfig = field(default_factory=MmiConfig)
     timing: TimingConfig = field(default_factory=TimingConfig)
+    objectives: dict[str, dict[str, Any]] = field(default_factory=dict)  # of plug-ins
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (self.transducer.weight or self.ctc.weight or self.mmi.weight):
             raise UserError("transducer.weight is 0, so ctc.weight or mmi.weight must be above 0.")
+        for name, settings in self.objectives.items():
+            _check_objective(name, settings)
+
+    def objective_weight(self, name: str) -> float:
+        return self.objectives.get(name, {"weight": 0}).get("weight", 1.0)
+
+    def objective_settings(self) -> dict[str, dict[str, Any]]:
+        """What each plug-in's objective of a weight above 0 is built with."""
+        return {
+            name: {key: value for key, value in settings.items() if key != "weight"}
+            for name, settings in self.objectives.items()
+            if self.objective_weight(name)
+        }
+
+
+def _check_objective(name: str, settings: dict[str, Any]) -> None:
+    try:
+        parameters = list(inspect.signature(OBJECTIVES[name]).parameters.values())[2:]
+    except UserError as error:
+        raise UserError(f"objectives.{name}: {error}") from error
+    known = ["weight", *(parameter.name for parameter in parameters)]
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        for key in settings.keys() - known:
+            raise UserError(f"objectives.{name}.{key} is no setting. {suggest(key, known)}")
+    for parameter in parameters:
+        is_optional = parameter.default is not parameter.empty
+        if not (
+            is_optional or parameter.kind is parameter.VAR_KEYWORD or parameter.name in settings
+        ):
+            raise UserError(f"objectives.{name}.{parameter.name} is missing.")
+    weight = settings.get("weight", 1)
+    is_valid = isinstance(weight, int | float) and 0 <= weight < math.inf
+    require(is_valid, f"objectives.{name}.weight", "0 or more", weight)

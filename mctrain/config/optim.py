@@ -19,9 +19,3 @@ class OptimConfig:
         for name in ("encoder_lr_scale", "weight_decay", "warmup_steps"):
             require(0 <= getattr(self, name) < math.inf, name, "0 or more", getattr(self, name))
         require(0 < self.decay_share <= 1, "decay_share", "above 0, at most 1", self.decay_share)
-
-    def learning_rate(self, step: int, run_done: float) -> float:
-        """Up in a straight line, level, then down in a straight line. It keeps no state."""
-        if step < self.warmup_steps:
-            return self.lr * (step + 1) / self.warmup_steps
-        return self.lr * min(1, max(0, 1 - run_done) / self.decay_share)

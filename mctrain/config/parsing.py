@@ -38,6 +38,12 @@ def parse(kind: Any, value: object, name: str = "") -> Any:
         return str(value)  # a folder, a part or a corpus can be named 100
     if str in arms and float not in arms and type(value) is float:
         raise UserError(f"{name} was read as the number {value}. Put it in quotes.")
+    if bool in arms and (words := [w for arm in arms for w in get_args(arm)]):
+        if not isinstance(value, bool) and value not in words:
+            raise UserError(
+                f"{name} cannot be {value!r}. {suggest(value, ['true', 'false', *words])}"
+            )
+        return value
     if get_origin(kind) is Literal and value not in get_args(kind):
         raise UserError(f"{name} cannot be {value!r}. {suggest(value, get_args(kind))}")
     try:

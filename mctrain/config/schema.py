@@ -3,7 +3,7 @@ they would make every command that reads a config wait for Lightning's import.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from mctrain.config.corpora import CorpusConfig, final_sets, validation_sets
 from mctrain.config.heads import HeadConfig
@@ -13,9 +13,30 @@ from mctrain.data.noise import NoiseConfig
 from mctrain.data.source import DataConfig, EvaluationSet
 from mctrain.errors import UserError, require, suggest
 from mctrain.features.augment import AugmentConfig
+from mctrain.features.frontend import Frontend
 from mctrain.mixing.config import BatchConfig, MixConfig
 from mctrain.mixing.quotas import check_weights, is_trained
 from mctrain.models.encoder import EncoderConfig
+
+
+@dataclass(frozen=True)
+class FeaturesConfig:
+    sample_rate: int = Frontend.sample_rate
+    mel_bins: int = Frontend.mel_bins
+
+    def __post_init__(self) -> None:
+        Frontend("fbank", self.sample_rate, self.mel_bins)
+
+
+@dataclass(frozen=True)
+class StepConfig:
+    fast_path: bool | Literal["auto"] = "auto"  # one packed shape and CUDA graphs, on a GPU
+    activation_checkpointing: bool = False
+
+
+@dataclass(frozen=True)
+class ReportConfig:
+    examples: bool = True  # the worst test utterances, with their audio and text
 
 
 @dataclass(frozen=True)
@@ -62,25 +83,35 @@ class AlignmentsConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """All the settings of a run, as `mctrain.load_config` gives them."""
+
     name: str
     run_dir: str
     data_root: str
     encoder: EncoderConfig
     trainer: dict[str, Any]  # arguments of Lightning's Trainer
+    # These name a class by `_target_`, and give its arguments.
+    optimizer: dict[str, Any]
+    scheduler: dict[str, Any]
+    logger: dict[str, Any] = field(default_factory=dict)
+    callbacks: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     corpora: dict[str, CorpusConfig] = field(default_factory=dict)
     head: HeadConfig = field(default_factory=HeadConfig)  # the settings of every head
     heads: dict[str, HeadConfig] = field(default_factory=dict)  # and where one differs
     mix: MixConfig = field(default_factory=MixConfig)
     batch: BatchConfig = field(default_factory=BatchConfig)
+    features: FeaturesConfig = field(default_factory=FeaturesConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
     data: DataConfig = field(default_factory=DataConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
+    step: StepConfig = field(default_factory=StepConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
     skips: SkipConfig = field(default_factory=SkipConfig)
     alignments: AlignmentsConfig = field(default_factory=AlignmentsConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
     init_from: str | None = None  # a model whose encoder and heads the run starts from
     freeze_encoder: bool | int = False  # for good, or for so many steps
     seed: int = 0
@@ -113,6 +144,7 @@ class Config:
         return {name: self.heads.get(name, self.head) for name in map(self.head_of, self.corpora)}
 
     def taught_heads(self) -> set[str]:
+        """The heads that some corpus trains."""
         corpora = self.corpora.items()
         return {self.head_of(name) for name, c in corpora if c.train and is_trained(c.weight)}
 

@@ -8,20 +8,21 @@ from mctrain.errors import UserError, require, suggest
 
 FIXED: dict[str, Any] = {
     "check_val_every_n_epoch": None,
-    "enable_checkpointing": False,
     "enable_model_summary": False,
     "num_sanity_val_steps": 0,
     "reload_dataloaders_every_n_epochs": 0,
     "use_distributed_sampler": False,
     "min_epochs": None,
-    "overfit_batches": 0,
-    "fast_dev_run": False,
     "barebones": False,
 }
 HARDWARE = ("accelerator", "devices", "num_nodes")
 LIMITS = ("max_epochs", "max_steps", "max_time")
+NO_MPS = (
+    "trainer.accelerator cannot be mps, which lacks the float64 that the losses sum in. Use cpu."
+)
 _DEFAULT_EPOCHS = 40
-_OURS = ("callbacks", "logger", "plugins", "default_root_dir", *FIXED)
+_OURS = ("plugins", "default_root_dir", "enable_checkpointing", *FIXED)
+_SECTIONS = ("callbacks", "logger")
 # Lightning takes seconds to import, so `plan` and `check` ask it only about other names than these.
 _USUAL = (
     *HARDWARE,
@@ -31,11 +32,19 @@ _USUAL = (
     "accumulate_grad_batches",
     "val_check_interval",
     "log_every_n_steps",
+    "fast_dev_run",
+    "overfit_batches",
 )
 _CHOICES = {
-    "accelerator": ("auto", "cpu", "gpu", "cuda", "mps", "tpu"),
+    "accelerator": ("auto", "cpu", "gpu", "cuda"),
     "precision": ("auto", "32-true", "bf16-mixed", "16-mixed", "32", "bf16", "16"),
 }
+_TURNED_OFF = [
+    ("max_steps", -1),
+    ("max_epochs", -1),
+    ("limit_val_batches", 0),
+    ("overfit_batches", 0),
+]
 _TIME, _UNITS = re.compile(r"\d+(:\d\d){3}"), {"weeks", "days", "hours", "minutes", "seconds"}
 
 
@@ -46,14 +55,17 @@ def limits(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_arguments(arguments: dict[str, Any]) -> None:
+    """Refuse a name that the Trainer does not take, and a value that it would misread."""
     for name, value in arguments.items():
         if name not in _USUAL:
             _check_name(name)
-        if (name, value) in [("max_steps", -1), ("max_epochs", -1), ("limit_val_batches", 0)]:
+        if (name, value) in _TURNED_OFF:
             continue
         if name.endswith(("_steps", "_epochs", "_interval", "_batches")) and value is not None:
             whole = isinstance(value, int) and value > 0
             require(whole, f"trainer.{name}", "a whole number above 0", value)
+    if arguments.get("accelerator") == "mps":
+        raise UserError(NO_MPS)
     for name, choices in _CHOICES.items():
         if (value := arguments.get(name)) is not None and str(value) not in choices:
             raise UserError(f"trainer.{name} cannot be {value!r}. {suggest(value, choices)}")
@@ -62,14 +74,14 @@ def check_arguments(arguments: dict[str, Any]) -> None:
     time = arguments.get("max_time") or {}
     is_time = set(time) <= _UNITS if isinstance(time, dict) else _TIME.fullmatch(str(time))
     require(bool(is_time), "trainer.max_time", 'quoted "DD:HH:MM:SS", or {minutes: N}', time)
-    strategy = str(arguments.get("strategy") or "auto")
-    require(strategy == "auto" or strategy.startswith("ddp"), "trainer.strategy", "ddp", strategy)
 
 
 def _check_name(name: str) -> None:
     from pytorch_lightning import Trainer
 
-    known = [own for own in inspect.signature(Trainer).parameters if own not in _OURS]
+    known = [key for key in inspect.signature(Trainer).parameters if key not in _OURS]
+    if name in _SECTIONS:
+        raise UserError(f"there is no setting trainer.{name}. Did you mean {name}?")
     if name in _OURS:
         raise UserError(f"trainer.{name} is managed by mctrain. Leave it out.")
     if name not in known:

@@ -18,6 +18,7 @@ class Position:
     step: int  # within the epoch
     epoch_done: float  # the share of the epoch that came before it
     seed: int  # for all that is random about the batch
+    step_corpora: frozenset[str] = frozenset()  # those that any rank has in this step
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,28 @@ class Skipped:
     corpus: str
     id: str
     reason: str
-    words: int = 0  # in its text
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where a batch's rows lie in one sequence of N encoder frames."""
+
+    tables: Tensor  # (3, N): where each frame's utterance starts and ends, and if it is speech
+    frames: Tensor  # (B, T): each row's frames among the N, with any others as its padding
+    offsets: tuple[int, ...]  # where each row's inputs start
+    padded_length: int  # that the inputs had before
 
 
 @dataclass(frozen=True)
 class Batch:
-    """B rows. There are none if all were skipped, or an epoch had too few for every rank."""
+    """B rows. There are none if all were skipped, or an epoch had too few for every rank.
 
-    inputs: Tensor  # (B, frames, bins), or (B, samples)
-    input_lengths: Tensor  # (B,). Lengths stay on the CPU, so that reading them stalls no device
+    Only the inputs go to the device. The host works out all that depends on the rest.
+    """
+
+    inputs: Tensor  # (B, frames, bins) or (B, samples). With a `packing`, (frames, bins)
+    input_lengths: Tensor  # (B,)
     loudness: Tensor  # (B, frames) for each 10 ms, from before any masks
     targets: Tensor  # (B, U), in the tokens of each row's own head
     target_lengths: Tensor  # (B,)
@@ -55,19 +69,25 @@ class Batch:
     seconds: tuple[float, ...]  # as recorded
     position: Position | None
     skipped: tuple[Skipped, ...] = ()
+    packing: Packing | None = None
 
-    def rows_by_origin(self) -> dict[str, Tensor]:
-        rows: dict[str, list[int]] = {}
-        for row, origin in enumerate(self.origins):
-            rows.setdefault(origin, []).append(row)
-        return {origin: torch.tensor(numbers) for origin, numbers in rows.items()}
+    @property
+    def padded_length(self) -> int:
+        """The length to which the rows are padded, for the losses if not for the encoder."""
+        return self.packing.padded_length if self.packing else self.inputs.shape[1]
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
+    def row_inputs(self, row: int) -> Tensor:
+        """One row's inputs, without padding."""
+        inputs = self.inputs[self.packing.offsets[row] :] if self.packing else self.inputs[row]
+        return inputs[: int(self.input_lengths[row])]
+
+    def to(self, device: torch.device, non_blocking: bool = True) -> Self:
         return self._moved(lambda values: values.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Self:
         return self._moved(Tensor.pin_memory)
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> Self:
-        inputs, loudness, targets = map(move, (self.inputs, self.loudness, self.targets))
-        return replace(self, inputs=inputs, loudness=loudness, targets=targets)
+        if packing := self.packing:
+            packing = replace(packing, tables=move(packing.tables), frames=move(packing.frames))
+        return replace(self, inputs=move(self.inputs), packing=packing)

@@ -77,10 +77,6 @@ class Corpus:
     def rows_with_features(self, frontend: Frontend) -> np.ndarray:
         return _joined([index.rows_with_features(frontend) for index in self.indexes])
 
-    @property
-    def has_features(self) -> np.ndarray:
-        return _joined([index.has_features for index in self.indexes])
-
     @cached_property
     def id_hashes(self) -> np.ndarray:
         return _joined([index.id_hashes for index in self.indexes])

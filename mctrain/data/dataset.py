@@ -25,7 +25,6 @@ from mctrain.features.augment import (
 from mctrain.features.frontend import Frontend
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
-from mctrain.text.units import split_units
 
 _TARGET_WIDTH_STEP = 32
 
@@ -50,7 +49,7 @@ class BatchDataset:
                 )
                 utterances.append(u)
             except UserError as error:
-                skipped.append(Skipped(u.origin, u.cut.id, str(error), len(split_units(u.text))))
+                skipped.append(Skipped(u.origin, u.cut.id, str(error), u.text))
         loudness = list(map(self.frontend.loudness, rows))
         if self.augment and rng and self.frontend.kind == "fbank":
             for features in filter(len, rows):

@@ -135,10 +135,6 @@ class Index:
         usable = [frontend.matches(*features[:4]) and not foreign for features, foreign in sets]
         return np.array([*usable, False])[self._feature_sets]
 
-    @property
-    def has_features(self) -> np.ndarray:
-        return self.rows_with_features(Frontend())
-
     def left_out(self) -> list[Dropped]:
         """The utterances with a transcript that its reader dropped. A score counts them deleted."""
         return [Dropped(*fields) for fields in json.loads((self.folder / LEFT_OUT).read_bytes())]

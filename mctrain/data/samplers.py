@@ -33,11 +33,12 @@ class PlanSampler:
         for corpus in np.unique(draws.corpus):
             utterances += self.corpora[corpus].utterances(draws.row[draws.corpus == corpus])
         seed = batch_seed(self.planner.seed, plan.epoch, step, self.rank)
+        names = frozenset(self.corpora[corpus].name for corpus in plan.step_corpora(step))
         return Request(
             utterances,
             speed_factors(self.planner.limits.speeds, draws.speed).tolist(),
             plan.padded_frames(step, self.rank) if self.planner.merger else None,
-            Position(plan.epoch, step, step / plan.steps, seed),
+            Position(plan.epoch, step, step / plan.steps, seed, names),
         )
 
 

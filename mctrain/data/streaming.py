@@ -3,7 +3,7 @@
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from mctrain.data.readers import shar
 from mctrain.data.readers.cuts import has_usable_features, split_cut
 from mctrain.data.readers.entry import Dropped
 from mctrain.data.samplers import batch_seed
+from mctrain.features.frontend import Frontend
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Pool
 
@@ -46,6 +47,7 @@ class _Window:
     span: range
     seed: int
     speeds: Sequence[float]
+    frontend: Frontend
 
     def __len__(self) -> int:
         return len(self.span)
@@ -59,10 +61,11 @@ class _Window:
         first_pass, skipped = divmod(self.span.start, len(self.pool.rows))
         later = chain.from_iterable(map(self._pass, count(first_pass + 1)))
         rng = random.Random(batch_seed(self.seed, self.span.start))
-        for own in islice(chain(self._pass(first_pass, skipped), later), len(self)):
-            speed = 1.0 if has_usable_features(own.cut) else rng.choice(self.speeds)
-            drawn = {"utterance": own, "speed": speed}
-            yield MonoCut(own.cut.id, 0, own.cut.duration / speed, 0, custom=drawn)
+        for utterance in islice(chain(self._pass(first_pass, skipped), later), len(self)):
+            cut = utterance.cut
+            speed = 1.0 if has_usable_features(cut, self.frontend) else rng.choice(self.speeds)
+            drawn = {"utterance": utterance, "speed": speed}
+            yield MonoCut(cut.id, 0, cut.duration / speed, 0, custom=drawn)
 
     def _pass(self, number: int, skipped: int = 0) -> Iterator[Utterance]:
         rng = np.random.default_rng(batch_seed(self.seed, number))
@@ -79,17 +82,19 @@ class _Window:
     def _shards(self, rng: np.random.Generator) -> Iterator[_Shard]:
         first, rows = 0, self.pool.rows
         for index, root in zip(self.corpus.indexes, self.corpus.roots, strict=True):
-            own = rows[(first <= rows) & (rows < first + len(index))] - first
+            in_source = rows[(first <= rows) & (rows < first + len(index))] - first
             first += len(index)
             if shar.recognizes(Path(index.source.path)):
-                usable = np.sort(index.id_hashes[own])
+                usable = np.sort(index.id_hashes[in_source])
                 for files in shar.shards(index.source):
-                    read = partial(_usable_cuts, files, usable)
-                    yield _Shard(read, partial(_count_in, files, index, own), root)
+                    read = partial(_usable_cuts, files, index, usable)
+                    yield _Shard(read, partial(_count_in, files, index, in_source), root)
             else:
                 # A manifest is often sorted, and an epoch may take only a part of it.
-                rng.shuffle(own)
-                for part in np.split(own, range(_ROWS_PER_SHARD, len(own), _ROWS_PER_SHARD)):
+                rng.shuffle(in_source)
+                for part in np.split(
+                    in_source, range(_ROWS_PER_SHARD, len(in_source), _ROWS_PER_SHARD)
+                ):
                     yield _Shard(partial(index.cuts, part), partial(len, part), root)
 
 
@@ -104,13 +109,13 @@ def _count_in(shard: dict[str, Path], index: Index, rows: np.ndarray) -> int:
     return bisect_right(rows, number, key=shard_of) - bisect_left(rows, number, key=shard_of)
 
 
-def _usable_cuts(shard: dict[str, Path], usable_hashes: np.ndarray) -> Iterator[Cut]:
+def _usable_cuts(shard: dict[str, Path], index: Index, usable_hashes: np.ndarray) -> Iterator[Cut]:
     for cut in chain.from_iterable(map(split_cut, shar.stream(shard))):
         if isinstance(cut, Dropped):
             continue
         key = np.uint64(id_hash(cut.id))
         if usable_hashes.searchsorted(key) < usable_hashes.searchsorted(key, side="right"):
-            yield cut
+            yield index.without_foreign_features(cut)
 
 
 @dataclass(frozen=True)
@@ -121,12 +126,13 @@ class StreamSampler:
     planner: Planner
     rank: int = 0
     ranks: int = 1
+    frontend: Frontend = field(default_factory=Frontend)
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]:
         planner = self.planner
         parts = zip(self.corpora, planner.pools, planner.spans(epoch), strict=True)
         windows = [
-            _Window(corpus, pool, span, planner.seed, planner.limits.speeds)
+            _Window(corpus, pool, span, planner.seed, planner.limits.speeds, self.frontend)
             for corpus, pool, span in parts
             if span
         ]
@@ -136,9 +142,11 @@ class StreamSampler:
         for step, group in enumerate(iter(lambda: list(islice(batches, self.ranks)), [])):
             if step >= first_step:
                 seed = batch_seed(planner.seed, epoch, step, self.rank)
-                own = group[self.rank] if self.rank < len(group) else []
-                position = Position(epoch, step, served / total, seed)
-                yield Request([c.utterance for c in own], [c.speed for c in own], position=position)
+                cuts = group[self.rank] if self.rank < len(group) else []
+                names = frozenset(cut.utterance.origin for cut in chain(*group))
+                position = Position(epoch, step, served / total, seed, names)
+                utterances, speeds = [c.utterance for c in cuts], [c.speed for c in cuts]
+                yield Request(utterances, speeds, position=position)
             served += sum(map(len, group))
 
     def _sampler(self, windows: Sequence[_Window], epoch: int) -> CutSampler:

@@ -13,7 +13,7 @@ import torch
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 _MAX_THREADS = 8  # more would mostly wait for Python's lock
-_ITEMS_AHEAD = 256
+_ITEMS_AHEAD = 128  # each may hold a file open
 
 
 def available_cores() -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from typing import cast
 
 import torch
@@ -14,10 +14,13 @@ from mctrain.errors import UserError
 from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.encoding import Encoded, Padded, encode
 from mctrain.inference.long_form import joined, own_words
+from mctrain.inference.read_ahead import read_ahead
 from mctrain.inference.segments import Segment, split_at_pauses
 from mctrain.models.recognizer import Recognizer
 
-_SECONDS_AT_ONCE = 900  # sorted by length together, and searched together
+# Sorted by length together, and searched together. On a GPU a search costs by its steps alone.
+_CPU_GROUP_SECONDS, _DEVICE_GROUP_SECONDS = 900, 5400
+_SEGMENTS_AHEAD = 4  # of each utterance that is read in parallel
 _Group = list[tuple[int, Segment | UserError]]  # each with the number of its utterance
 
 
@@ -39,55 +42,70 @@ class Transcriber:
 
     def _groups(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[_Group]:
         group: _Group = []
-        seconds, frontend = 0.0, self.model.frontend
-        for number, blocks in enumerate(utterances):
-            try:
-                for segment in split_at_pauses(blocks, frontend, self.model.spec.segment_seconds):
-                    group.append((number, segment))
-                    seconds += max(frontend.seconds(segment.inputs), 0.1)
-                    if seconds > _SECONDS_AT_ONCE:
-                        yield group
-                        group, seconds = [], 0
-            except UserError as error:
-                group.append((number, error))
+        seconds, device = 0.0, self.model.device
+        limit = _CPU_GROUP_SECONDS if device.type == "cpu" else _DEVICE_GROUP_SECONDS
+        for number, segments in enumerate(read_ahead(self._start_reading, utterances, device)):
+            for segment in segments:
+                group.append((number, segment))
+                if isinstance(segment, Segment):
+                    seconds += max(self.model.frontend.seconds(segment.inputs), 0.1)
+                if seconds > limit:
+                    yield group
+                    group, seconds = [], 0
         yield group
+
+    def _start_reading(self, blocks: Iterable[Tensor]) -> Iterator[Segment | UserError]:
+        """An utterance's segments, of which the first few are read now. A fault ends them."""
+
+        def segments() -> Iterator[Segment | UserError]:
+            model = self.model
+            try:
+                yield from split_at_pauses(blocks, model.frontend, model.spec.segment_seconds)
+            except UserError as error:
+                yield error
+
+        rest = segments()
+        return chain(list(islice(rest, _SEGMENTS_AHEAD)), rest)
 
     @torch.inference_mode()
     def _decode(self, group: _Group) -> list[tuple[int, Hypothesis | UserError]]:
-        own = [segment for _, segment in group if isinstance(segment, Segment)]
+        segments = [segment for _, segment in group if isinstance(segment, Segment)]
         chunking = self.search.config.chunking(self.model.encoder)
-        encoded = encode(self.model, [segment.inputs for segment in own], chunking)
-        found = self.search_all(encoded)
-        # Pieces are joined by their words' times.
-        needs_times = (self.with_times or not segment.is_whole for segment in own)
-        if timed := [n for n, needs in enumerate(needs_times) if needs and found[n].tokens]:
-            alignments = self._align([encoded[n] for n in timed], [found[n].tokens for n in timed])
+        encoded = encode(self.model, [segment.inputs for segment in segments], chunking)
+        hypotheses = self.search_all(encoded)
+        # Segments are joined by their words' times.
+        needs_times = (self.with_times or not segment.is_whole for segment in segments)
+        if timed := [n for n, needs in enumerate(needs_times) if needs and hypotheses[n].tokens]:
+            alignments = self._align(
+                [encoded[n] for n in timed], [hypotheses[n].tokens for n in timed]
+            )
             for n, alignment in zip(timed, alignments, strict=True):
-                found[n] = own_words(own[n], found[n], alignment, self.search.head.tokenizer)
-        results = iter(found)
+                hypotheses[n] = own_words(
+                    segments[n], hypotheses[n], alignment, self.search.head.tokenizer
+                )
+        results = iter(hypotheses)
         return [(n, next(results) if isinstance(item, Segment) else item) for n, item in group]
 
     def search_all(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
         """Search costs by the step, whatever the rows. So it takes all that padding allows."""
         order = sorted(range(len(encoded)), key=lambda n: -len(encoded[n].frames))
         budget = 2 * sum(len(item.frames) for item in encoded)
-        found: dict[int, Hypothesis] = {}
+        hypotheses: dict[int, Hypothesis] = {}
         while order:
             size = max(1, budget // max(1, len(encoded[order[0]].frames)))
             batch = Padded.of([encoded[n] for n in order[:size]])
-            found.update(zip(order, self.search(batch.frames, batch.lengths), strict=False))
+            hypotheses.update(zip(order, self.search(batch.frames, batch.lengths), strict=False))
             del order[:size]
-        return [found[n] for n in range(len(encoded))]
+        return [hypotheses[n] for n in range(len(encoded))]
 
     def _align(self, encoded: list[Encoded], tokens: list[tuple[int, ...]]) -> Iterator[Alignment]:
-        from mctrain.inference.alignment.aligner import (
-            Aligner,  # which loads numba, as plain text need not
-        )
+        # Imported here because it loads numba, which plain text does not need.
+        from mctrain.inference.alignment.aligner import Aligner
 
         seconds = [self.model.frontend.seconds(item.inputs) for item in encoded]
         aligner = Aligner.of(self.model, self.search.head.name)
         finder = replace(aligner, output=self.search.output)  # which is sure to have a path
-        for n, found in enumerate(aligner.align_encoded(encoded, tokens, seconds)):
-            if isinstance(found, UserError):
-                [found] = finder.align_encoded([encoded[n]], [tokens[n]], [seconds[n]])
-            yield cast(Alignment, found)
+        for n, alignment in enumerate(aligner.align_encoded(encoded, tokens, seconds)):
+            if isinstance(alignment, UserError):
+                [alignment] = finder.align_encoded([encoded[n]], [tokens[n]], [seconds[n]])
+            yield cast(Alignment, alignment)

@@ -4,6 +4,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -81,9 +82,9 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
             )
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    """Read a checkpoint or a run folder's final model, in today's format."""
-    checkpoint = read_stored(path)
+def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
+    """Read the checkpoint at `path`, or a run folder's final model, in today's format."""
+    checkpoint = read_stored(path := Path(path))
     try:
         upgrade_checkpoint(checkpoint)
         # A later version may add a field to this format. None may be passed over.

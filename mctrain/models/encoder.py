@@ -52,6 +52,7 @@ class Encoder(nn.Module, ABC):
     takes: Literal["fbank", "waveform"]
     frame_seconds: float  # of its output
     width: int  # D
+    sample_rate: int | None = None  # if it takes no other
     streams = False  # whether it takes a chunking
     marks_word_ends = False  # whether it may have learnt to say a space after each word
     uses_cudnn = False  # which plans for over a second for each new shape, but which an RNN needs

@@ -23,7 +23,9 @@ class ModelSpec:
     encoder: Any  # an EncoderConfig, whose class its `kind` names
     heads: list[HeadSpec]
     segment_seconds: float = 30.0  # long audio is split into segments of this length
-    normalizes_level: bool = False  # whether most of each frame's level is taken out of its features
+    normalizes_level: bool = (
+        False  # whether most of each frame's level is taken out of its features
+    )
 
 
 class Recognizer(nn.Module):

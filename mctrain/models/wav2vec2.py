@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mctrain.errors import UserError, optional_module, require
-from mctrain.features.frontend import Frontend
 from mctrain.models.encoder import Chunking, Encoder, EncoderConfig
 from mctrain.models.linear import Linear
 
 _FAMILY = ("wav2vec2", "hubert", "wavlm")
+_SAMPLE_RATE = 16000
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ class Wav2Vec2(Encoder):
     """Its convolutions stay as they were pretrained."""
 
     takes = "waveform"
+    sample_rate = _SAMPLE_RATE
     # The family is fine-tuned so. A head that wants a space first must fight a frozen encoder at
     # both ends of each utterance, which costs several points of WER on hard audio.
     marks_word_ends = True
@@ -87,7 +88,7 @@ class Wav2Vec2(Encoder):
         super().__init__()
         self.network, self.normalize = network, normalize
         self.width = network.config.hidden_size
-        self.frame_seconds = network.config.inputs_to_logits_ratio / Frontend.sample_rate
+        self.frame_seconds = network.config.inputs_to_logits_ratio / _SAMPLE_RATE
         network.feature_extractor.requires_grad_(False)
         for module in network.modules():
             if type(module) is torch.nn.Linear:

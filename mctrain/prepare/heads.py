@@ -32,6 +32,7 @@ _BYTES_PER_ARC = 200  # at the peak of building a graph
 _BYTES_PER_CELL = 4  # for each node in each frame of a batch
 _MAX_DECODING_ARCS = 20_000_000
 _MAX_TOPOLOGY_BYTES = 2**27
+_OUTPUTS = ("transducer", "ctc", "mmi", "timing")
 
 
 def head_specs(
@@ -45,6 +46,21 @@ def head_specs(
         except UserError as error:
             raise UserError(f"head {name}: {error}") from error
     return list(specs.values())
+
+
+def additions(config: Config, existing: Sequence[HeadSpec]) -> Iterator[str]:
+    """The heads and outputs that `config` would add to a model."""
+    specs = {head.name: head for head in existing}
+    for name, settings in config.head_configs().items():
+        if not (spec := specs.get(name)):
+            yield f"it has no head {name}"
+            continue
+        keys = [key for key in _OUTPUTS if getattr(settings, key).weight and not getattr(spec, key)]
+        keys += [
+            f"objectives.{key}" for key in settings.objective_settings().keys() - spec.objectives
+        ]
+        if name in config.taught_heads():
+            yield from (f"heads.{name}.{key}.weight was 0, and so it was not built" for key in keys)
 
 
 @dataclass(frozen=True)
@@ -69,9 +85,15 @@ class _Text:
         return (folder / kind).read_bytes()
 
     def _parts(self) -> list[tuple[Corpus, TextRules]]:
-        settings, head_of = self.config.head_configs(), self.config.head_of
-        corpora = (c for c in self.corpora.values() if head_of(c.name) in self.heads)
-        return [(corpus, self.rules or settings[head_of(corpus.name)].text) for corpus in corpora]
+        config, corpora = self.config, self.corpora
+        rules = {head: self.rules or _text_rules(config, head, corpora) for head in self.heads}
+        pairs = ((corpus, config.head_of(corpus.name)) for corpus in corpora.values())
+        return [(corpus, rules[head]) for corpus, head in pairs if head in rules]
+
+
+def _text_rules(config: Config, head: str, corpora: Mapping[str, Corpus]) -> TextRules:
+    texts = (corpus.texts() for corpus in corpora.values() if config.head_of(corpus.name) == head)
+    return config.head_configs()[head].text.resolved(texts)
 
 
 def _head_spec(
@@ -84,7 +106,10 @@ def _head_spec(
     head = config.head_configs()[name]
     if spec and name not in config.taught_heads():
         return spec
-    spec = spec or HeadSpec(name, head.text, _tokenizer(config, name, corpora, encoder).model)
+    if not spec:
+        rules = _text_rules(config, name, corpora)
+        spec = HeadSpec(name, rules, _tokenizer(config, name, corpora, encoder).model)
+    spec = replace(spec, objectives=head.objective_settings() | spec.objectives)
     tokenizer = Tokenizer(spec.tokenizer)
     if head.timing.weight:
         spec = replace(spec, timing=True)

@@ -1,5 +1,6 @@
 """From a config to indexed corpora, tokenizers and a planner. None of it reads audio."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,19 +10,23 @@ from typing import Self
 import numpy as np
 import torch
 
+from mctrain.config.model_settings import model_changes
 from mctrain.config.schema import Config
 from mctrain.data.corpus import Corpus
+from mctrain.data.dataset import BatchDataset
+from mctrain.data.noise import Noise
 from mctrain.data.source import source_list
-from mctrain.errors import UserError
+from mctrain.errors import UserError, require
 from mctrain.features.frontend import Frontend
 from mctrain.mixing.limits import Limits
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Columns, Pool
 from mctrain.mixing.quotas import is_trained
-from mctrain.models.checkpoint import read_checkpoint, spec_of
+from mctrain.models.checkpoint import Checkpoint, read_checkpoint, spec_of
+from mctrain.models.encoder import Encoder
 from mctrain.models.head import HeadSpec
 from mctrain.models.recognizer import ModelSpec
-from mctrain.prepare.heads import head_specs
+from mctrain.prepare.heads import additions, head_specs
 from mctrain.text.tokenizer import Tokenizer
 
 _SEGMENT_SECONDS = 4, 30
@@ -35,39 +40,68 @@ class Setup:
     pools: list[Pool]  # one for each of them
     limits: Limits
     unknown_rates: dict[str, float]  # the share of each one's tokens that are <unk>
+    source: Checkpoint | None = None  # the model that a new run starts from
+    resumed: Checkpoint | None = None
 
     @classmethod
     def prepare(
         cls,
         config: Config,
-        spec: ModelSpec | None = None,
+        resumed: Checkpoint | None = None,
         opened: Mapping[str, Corpus] | None = None,
     ) -> Self:
-        """A resumed run gives its `spec`, and so keeps the tokenizers that it began with."""
+        """Index the corpora, make the tokenizers, and filter the cuts.
+
+        Args:
+            config: The run's settings.
+            resumed: Its last checkpoint, whose tokenizers it then keeps.
+            opened: Its training corpora, if they are open already.
+        """
+        source = (
+            read_checkpoint(Path(config.init_from)) if config.init_from and not resumed else None
+        )
+        base = (
+            _checked_spec(config, earlier, bool(resumed))
+            if (earlier := resumed or source)
+            else None
+        )
         corpora = dict(_training_corpora(config, opened or _open(config)))
-        base = spec
-        if config.init_from and not spec:
-            base = spec_of(read_checkpoint(Path(config.init_from)))
         settings = base.encoder if base else config.encoder.resolved()
         with torch.device("meta"):  # only its contract is wanted
-            encoder = settings.build(Frontend.mel_bins)
-        frontend = base.frontend if base else Frontend(encoder.takes)
-        if spec is None:
-            own = head_specs(config, corpora, encoder, base.heads if base else [])
-            seconds = max(_segment_seconds(config, corpora), base.segment_seconds if base else 0)
-            if base and config.freeze_encoder is True:  # the old heads' results must not change
-                seconds = base.segment_seconds
-            normalizes_level = base.normalizes_level if base else frontend.kind == "fbank"
-            spec = ModelSpec(frontend, settings, own, seconds, normalizes_level)
-        heads = {head.name: head for head in spec.heads}
+            encoder = settings.build(config.features.mel_bins)
+        frontend = base.frontend if base else _frontend(config, encoder)
+        heads = head_specs(config, corpora, encoder, base.heads if base else [])
+        seconds = max(_segment_seconds(config, corpora), base.segment_seconds if base else 0)
+        if base and (resumed or config.freeze_encoder is True):  # so that no old result changes
+            seconds = base.segment_seconds
+        normalizes_level = base.normalizes_level if base else frontend.kind == "fbank"
+        spec = ModelSpec(frontend, settings, heads, seconds, normalizes_level)
+        by_name = {head.name: head for head in heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
         pools, unknown_rates = [], {}
         for corpus in trained:
-            pool, rate = _pool(corpus, heads[config.head_of(corpus.name)], limits)
+            pool, rate = _pool(corpus, by_name[config.head_of(corpus.name)], frontend, limits)
             pools.append(pool)
             unknown_rates[corpus.name] = rate
-        return cls(config, spec, trained, pools, limits, unknown_rates)
+        return cls(config, spec, trained, pools, limits, unknown_rates, source, resumed)
+
+    @cached_property
+    def dataset(self) -> BatchDataset:
+        config = self.config
+        heads = {head.name: (head.text, Tokenizer(head.tokenizer)) for head in self.spec.heads}
+        text = {corpus: heads[config.head_of(corpus)] for corpus in config.corpora}
+        noise = Noise.open(config.noise, config.data)
+        return BatchDataset(self.spec.frontend, text, config.augment, noise)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, int]:
+        """For each corpus, a number that changes when the cuts that it trains on do."""
+        fingerprints = {}
+        for corpus, pool in zip(self.corpora, self.pools, strict=True):
+            columns = corpus.id_hashes, pool.columns.seconds, pool.columns.tokens
+            fingerprints[corpus.name] = sum(zlib.crc32(column[pool.rows]) for column in columns)
+        return fingerprints
 
     @cached_property
     def planner(self) -> Planner:
@@ -85,7 +119,36 @@ class Setup:
                 )
 
 
-def _pool(corpus: Corpus, head: HeadSpec, limits: Limits) -> tuple[Pool, float]:
+def _checked_spec(config: Config, checkpoint: Checkpoint, is_resumed: bool) -> ModelSpec:
+    """The checkpoint's spec with the run's dropout. Raises if the run asks for another model."""
+    spec = spec_of(checkpoint)
+    changes = list(model_changes(config, spec))
+    if is_resumed:
+        changes += additions(config, spec.heads)
+    if changes:
+        model = f"the run in {config.run_dir}" if is_resumed else config.init_from
+        remedy = "choose another run_dir" if is_resumed else "give the corpus a new head"
+        raise UserError(
+            f"{model} has another model: {'; '.join(changes[:5])}. Leave those settings out"
+            + (f", or {remedy}." if is_resumed or changes[0].startswith("heads") else ".")
+        )
+    if (dropout := getattr(config.encoder, "dropout", None)) is None:
+        return spec
+    return replace(spec, encoder=replace(spec.encoder, dropout=dropout))
+
+
+def _frontend(config: Config, encoder: Encoder) -> Frontend:
+    features, rate = config.features, encoder.sample_rate
+    rule = f"{rate}, the rate of this encoder"
+    require(
+        rate in (None, features.sample_rate), "features.sample_rate", rule, features.sample_rate
+    )
+    if encoder.takes == "waveform" and features.mel_bins != Frontend.mel_bins:
+        raise UserError("features.mel_bins has no effect on an encoder of waveforms. Leave it out.")
+    return Frontend(encoder.takes, features.sample_rate, features.mel_bins)
+
+
+def _pool(corpus: Corpus, head: HeadSpec, frontend: Frontend, limits: Limits) -> tuple[Pool, float]:
     """The cuts that the head can learn from, and the share of all tokens that are unknown."""
     tokenizer = Tokenizer(head.tokenizer)
     counts = corpus.token_counts(head.text, tokenizer)
@@ -93,7 +156,9 @@ def _pool(corpus: Corpus, head: HeadSpec, limits: Limits) -> tuple[Pool, float]:
     for output in filter(None, (head.ctc, head.mmi)):
         needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
         min_frames = np.maximum(min_frames, needed)
-    columns = Columns(corpus.seconds, counts.tokens, min_frames, ~corpus.has_features)
+    columns = Columns(
+        corpus.seconds, counts.tokens, min_frames, ~corpus.rows_with_features(frontend)
+    )
     pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
     unknown_rate = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
     return replace(pool, filtered={**corpus.dropped, **pool.filtered}), unknown_rate
@@ -126,7 +191,7 @@ def _open(config: Config) -> dict[str, Corpus]:
     if lines := missing_paths(config):  # all at once, before any of the rest is indexed
         raise UserError("\n".join(lines))
     sources = {name: source_list(corpus.train) for name, corpus in config.corpora.items()}
-    return {name: Corpus.open(name, own, config.data) for name, own in sources.items() if own}
+    return {name: Corpus.open(name, s, config.data) for name, s in sources.items() if s}
 
 
 def _training_corpora(config: Config, opened: Mapping[str, Corpus]) -> Iterator[tuple[str, Corpus]]:

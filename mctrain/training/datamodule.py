@@ -1,143 +1,160 @@
 """The LightningDataModule: mixed batches, tagged with their origins."""
 
-import signal
-import zlib
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import count, islice, starmap
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 import pytorch_lightning as pl
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from mctrain.config.schema import Config
-from mctrain.data.batch import Batch, Request
-from mctrain.data.corpus import Corpus
-from mctrain.data.dataset import BatchDataset
-from mctrain.data.noise import Noise
+from mctrain.data.batch import Batch, Position, Request
+from mctrain.data.packing import Packer
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
-from mctrain.data.source import EvaluationSet
 from mctrain.data.streaming import StreamSampler
 from mctrain.errors import UserError
+from mctrain.models.checkpoint import Checkpoint
+from mctrain.prepare.evaluation_sets import validation_corpora
 from mctrain.prepare.setup import Setup
-from mctrain.text.tokenizer import Tokenizer
+from mctrain.training.signals import ignore_stop_signals
 
-_GPU_WORKERS = 4
-_STATISTICS_CUTS = 100  # of each corpus
-_MIN_STD = 0.1
-_VALIDATION_SECONDS = 60
+GPU_WORKERS = 4
+_BATCHES_TRIED = 10
 
 
 class MixDataModule(pl.LightningDataModule):
-    """Lightning sees all epochs as one stream, so it has no part in ordering or resuming them."""
+    """The corpora of a config, indexed and planned. It shares batches among ranks by itself.
 
-    def __init__(self, config: Config, setup: Setup, epochs: int | None) -> None:
+    Args:
+        config: From `mctrain.load_config`.
+        resumed: The checkpoint that the run goes on from, if it is to keep that one's tokenizers.
+    """
+
+    def __init__(self, config: Config, resumed: Checkpoint | None = None) -> None:
         super().__init__()
-        self.config, self.prepared, self.epochs = config, setup, epochs
-        heads = {head.name: (head.text, Tokenizer(head.tokenizer)) for head in setup.spec.heads}
-        text = {corpus: heads[config.head_of(corpus)] for corpus in config.corpora}
-        self.loader = BatchDataset(
-            setup.spec.frontend, text, config.augment, Noise.open(config.noise, config.data)
-        )
-        self.validation = list(starmap(self._validation_sample, config.validation_sets().items()))
+        self.config, self.prepared = config, Setup.prepare(config, resumed)
+        if faults := list(self.prepared.unknown_token_faults()):
+            raise UserError("\n".join(faults))
+        self.validation = list(validation_corpora(self.prepared))
+        self.packer: Packer | None = None  # for training batches, on the fast path
+        self.wait_seconds = 0.0  # that the training loop has spent waiting for batches
         # The next batch to train on. Workers run ahead, so this counts batches as they are used.
-        self._epoch, self._step = 0, 0
+        self.epoch, self.step = 0, 0
 
-    def _validation_sample(self, name: str, where: EvaluationSet) -> Corpus:
-        """A far longer cut than any in training might run out of memory, long after the start."""
-        corpus = Corpus.for_evaluation(name, where, self.config.data)
-        limit = max(self.config.batch.max_cut_seconds, _VALIDATION_SECONDS)
-        rows = corpus.rows[corpus.seconds[corpus.rows] <= limit]
-        return replace(corpus, rows=rows).sample(self.config.validation.max_utterances)
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.epoch, self.step = 0, 0
 
-    def train_dataloader(self) -> DataLoader[Batch]:
-        return self._data_loader(_Restartable(self._requests))
+    def train_dataloader(self) -> Iterable[Batch]:
+        loader = self._loader(_Restartable(self._requests), self.packer, is_persistent=True)
+        return _Restartable(lambda: self._timed(loader))
 
-    def val_dataloader(self) -> DataLoader[Batch]:
-        seconds = self.config.batch.max_seconds
-        return self._data_loader(EvaluationSampler(self.validation, seconds, *self._place()))
+    def val_dataloader(self) -> Iterable[Batch]:
+        sampler = EvaluationSampler(self.validation, self.config.batch.max_seconds, *self._place())
+        loader = self._loader(sampler, None, is_persistent=False)
+        return _Sized(loader.__iter__, len(sampler)) if self.validation else []
 
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        if batch.position:
-            self._epoch, self._step = batch.position.epoch, batch.position.step + 1
-        return batch
+    def mark_used(self, position: Position, is_epochs_last: bool) -> None:
+        """Note that training has taken the batch at `position`. A checkpoint resumes after it."""
+        epoch, step = position.epoch, position.step
+        self.epoch, self.step = (epoch + 1, 0) if is_epochs_last else (epoch, step + 1)
+
+    def first_batch(self) -> Batch:
+        """The next batch that has rows, loaded in this process."""
+        for request in islice(self._requests(), _BATCHES_TRIED):
+            if (batch := self.prepared.dataset[request]).origins:
+                return batch
+        return self.prepared.dataset[Request([])]
+
+    def epoch_batches(self) -> float:
+        """About how many batches each rank has in an epoch."""
+        planner = self.prepared.planner
+        spans = zip(planner.pools, planner.spans(self.epoch), strict=True)
+        seconds = sum(pool.seconds * len(span) / len(pool.rows) for pool, span in spans)
+        batches = seconds / self.config.batch.max_seconds / self._place()[1]
+        return min(max(batches, 1), self._batch_limit() or math.inf)
 
     def state_dict(self) -> dict[str, Any]:
-        place = {"epoch": self._epoch, "step": self._step, "ranks": self._place()[1]}
-        return place | {"cuts": self.fingerprints, "trainer": self.config.trainer}
+        place = {"epoch": self.epoch, "step": self.step, "ranks": self._place()[1]}
+        return place | {
+            "cuts": self.prepared.fingerprints,
+            "seconds": self.config.batch.max_seconds,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._epoch = state_dict["epoch"]
-        self._step = state_dict["step"] * state_dict["ranks"] // self._place()[1]
-
-    @cached_property
-    def fingerprints(self) -> dict[str, int]:
-        """For each corpus, a number that changes when the cuts that it trains on do."""
-        found = {}
-        for corpus, pool in zip(self.prepared.corpora, self.prepared.pools, strict=True):
-            columns = corpus.id_hashes, pool.columns.seconds, pool.columns.tokens
-            found[corpus.name] = sum(zlib.crc32(column[pool.rows]) for column in columns)
-        return found
-
-    def input_statistics(self) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of the encoder's input, over a sample of the mix."""
-        planner = self.prepared.planner
-        moments = torch.zeros(2, *self.loader.frontend.row_shape, dtype=torch.float64)
-        parts = zip(self.prepared.corpora, planner.pools, planner.quotas.shares(0), strict=True)
-        for corpus, pool, share in parts:
-            rows = replace(corpus, rows=pool.rows).sample(_STATISTICS_CUTS).rows
-            batch = self.loader[Request(corpus.utterances(rows))]
-            if not batch.origins:
-                raise UserError(
-                    f"none of a sample of {corpus.name} is readable: {batch.skipped[0].reason}"
-                )
-            inputs = batch.inputs[
-                torch.arange(batch.inputs.shape[1]) < batch.input_lengths[:, None]
-            ]
-            moments += share * torch.stack([inputs.mean(dim=0), inputs.square().mean(dim=0)])
-        mean, mean_square = moments
-        return mean, (mean_square - mean**2).clamp(min=_MIN_STD**2).sqrt()
+        self.epoch = state_dict["epoch"]
+        seconds = self.config.batch.max_seconds
+        before = state_dict["ranks"] * state_dict.get("seconds", seconds)
+        self.step = int(state_dict["step"] * (before / (self._place()[1] * seconds)))
 
     def _requests(self) -> Iterator[Request]:
-        first_epoch, first_step = self._epoch, self._step
-        kind = PlanSampler if self.config.mix.sampler == "plan" else StreamSampler
-        sampler = kind(self.prepared.corpora, self.prepared.planner, *self._place())
-        limit = self.config.trainer.get("limit_train_batches")
-        for epoch in range(first_epoch, self.epochs) if self.epochs else count(first_epoch):
-            step = first_step if epoch == first_epoch else 0
-            yield from islice(sampler.epoch(epoch, step), limit and max(0, limit - step))
+        """What is left of the Trainer's epoch. With `overfit_batches`, all are as the first."""
+        trainer, setup = cast(pl.Trainer, self.trainer), self.prepared
+        epoch, limit = trainer.current_epoch, self._batch_limit()
+        first_step = self.step if epoch == self.epoch else 0
+        sampler: PlanSampler | StreamSampler = (
+            PlanSampler(setup.corpora, setup.planner, *self._place())
+            if self.config.mix.sampler == "plan"
+            else StreamSampler(setup.corpora, setup.planner, *self._place(), setup.spec.frontend)
+        )
+        requests = sampler.epoch(0 if trainer.overfit_batches else epoch, first_step)
+        for request in islice(requests, limit and max(0, limit - first_step)):
+            position = cast(Position, request.position)
+            done = max(position.epoch_done, position.step / limit if limit else 0)
+            yield replace(request, position=replace(position, epoch=epoch, epoch_done=done))
+
+    def _batch_limit(self) -> int | None:
+        limit = self.trainer.limit_train_batches if self.trainer else None
+        return limit if isinstance(limit, int) else None
 
     def _place(self) -> tuple[int, int]:
         """This process's rank, and how many there are."""
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
-    def _data_loader(self, requests: Iterable[Request]) -> DataLoader[Batch]:
+    def _timed(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+        asked = time.monotonic()
+        for batch in loader:
+            self.wait_seconds += time.monotonic() - asked
+            yield batch
+            asked = time.monotonic()
+
+    def _loader(
+        self, requests: Iterable[Request], packer: Packer | None, is_persistent: bool
+    ) -> DataLoader[Batch]:
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
         workers = self.config.data.workers
+        if workers is None:
+            workers = GPU_WORKERS if on_gpu else 0
         return DataLoader(
-            self.loader,  # type: ignore[arg-type]
+            self.prepared.dataset,  # type: ignore[arg-type]
             sampler=requests,
             batch_size=None,
-            num_workers=_GPU_WORKERS * on_gpu if workers is None else workers,
+            collate_fn=packer,  # type: ignore[arg-type]
+            num_workers=workers,
+            persistent_workers=is_persistent and workers > 0,
             pin_memory=on_gpu,
-            worker_init_fn=_outlast_sigterm,
+            worker_init_fn=ignore_stop_signals,
             generator=torch.Generator(),  # so that starting a loader leaves the global one alone
         )
 
 
 @dataclass(frozen=True)
 class _Restartable:
-    """Lightning may start an iterator, take a batch and start again. That must lose nothing."""
+    """An iterable that Lightning can start again, and in which it finds no sampler to replace."""
 
-    start: Callable[[], Iterator[Request]]
+    start: Callable[[], Iterator[Any]]
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[Any]:
         return self.start()
 
 
-def _outlast_sigterm(worker: int) -> None:
-    """A signal to the whole process group must leave time for the step to end and be saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+@dataclass(frozen=True)
+class _Sized(_Restartable):
+    length: int
+
+    def __len__(self) -> int:
+        return self.length

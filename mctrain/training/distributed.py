@@ -1,38 +1,46 @@
-"""Sums for each corpus, over all ranks."""
+"""What ranks tell each other, beside their gradients."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
 
 import pytorch_lightning as pl
 import torch
-from torch import Tensor
+
+T = TypeVar("T")
+LAG = 4  # steps. CUDA's queue of launches keeps the host less far ahead of the device than that
 
 
-class Tally:
-    """Ranks see different corpora in a step, so they cannot sync whatever each happens to log."""
-
-    def __init__(self, corpora: Sequence[str]) -> None:
-        self._corpora = corpora
-        self._sums: dict[tuple[str, str], Tensor | float] = {}
-
-    def add(self, corpus: str, amounts: Mapping[str, Tensor | float]) -> None:
-        for quantity, amount in amounts.items():
-            value = amount.detach() if isinstance(amount, Tensor) else amount
-            self._sums[corpus, quantity] = self._sums.get((corpus, quantity), 0) + value
-
-    def collect(self, trainer: pl.Trainer) -> dict[str, dict[str, float]]:
-        """The sums since the last call, which every rank must make. What was never added is 0."""
-        own, self._sums = {key: float(value) for key, value in self._sums.items()}, {}
-        sums: dict[str, dict[str, float]] = {corpus: defaultdict(float) for corpus in self._corpora}
-        for ranks_own in from_all_ranks(trainer, own):
-            for (corpus, quantity), value in ranks_own.items():
-                sums[corpus][quantity] += value
-        return sums
-
-
-def from_all_ranks(trainer: pl.Trainer, own: Any) -> list[Any]:
-    gathered = [own] * trainer.world_size
+def from_all_ranks(trainer: pl.Trainer, value: T) -> list[T]:
+    """Each rank's `value`, which must be picklable. This waits for all of them."""
+    gathered = [value] * trainer.world_size
     if trainer.world_size > 1:
-        torch.distributed.all_gather_object(gathered, own)
+        torch.distributed.all_gather_object(gathered, value)
     return gathered
+
+
+class LaggedMax:
+    """Lets ranks agree on a few numbers at each step without waiting: the answer comes later."""
+
+    def __init__(self, trainer: pl.Trainer) -> None:
+        self._device, self._is_alone = trainer.strategy.root_device, trainer.world_size == 1
+        self._pending: deque[tuple[torch.Tensor, Callable[[], object]]] = deque()
+
+    def __call__(self, *numbers: float) -> list[float]:
+        """The largest of all ranks' numbers of `LAG` calls ago, or zeros. One rank has no lag."""
+        if self._is_alone:
+            return list(numbers)
+        values = torch.tensor(numbers, dtype=torch.float64).to(self._device, non_blocking=True)
+        work = torch.distributed.all_reduce(values, torch.distributed.ReduceOp.MAX, async_op=True)
+        if values.is_cuda:
+            work.wait()  # which holds up the stream, and not the host
+            values, arrival = values.to("cpu", non_blocking=True), torch.cuda.Event()
+            arrival.record()
+            self._pending.append((values, arrival.synchronize))
+        else:
+            self._pending.append((values, work.wait))
+        if len(self._pending) <= LAG:
+            return [0.0] * len(numbers)
+        values, finish = self._pending.popleft()
+        finish()
+        return values.tolist()

@@ -1,165 +1,144 @@
-"""Logs each corpus's loss, WER and share of the mix."""
+"""The figures that a run logs. Losses are means over encoder frames, and all are over all ranks.
 
+Ranks see different corpora in a step, so they cannot reduce whatever each happens to log. They
+gather their sums instead, and all then log the same tags with the same values.
+"""
+
+import resource
+import sys
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-import pytorch_lightning as pl
+import torch
 
-from mctrain.config.schema import Config
 from mctrain.data.batch import Batch
-from mctrain.data.corpus import Corpus
-from mctrain.evaluation.scoring import Score
+from mctrain.decoding.hypothesis import Hypothesis
+from mctrain.evaluation.scoring_rules import ScoringRules
 from mctrain.mixing.quotas import Quotas
-from mctrain.training.distributed import Tally
-from mctrain.training.module import CorpusLosses
-from mctrain.training.schedule import Schedule, ends_step
-from mctrain.training.skips import Skips
+from mctrain.training.objectives import HeadLosses
+from mctrain.training.records import BatchRecord, StepFigures, StepRecord, Sums, add_sums, fetch
 
-VALID = "valid"
+Figures = dict[str, float]
 
 
-class Metrics(pl.Callback):
-    """Losses are means over encoder frames; all figures are over all ranks."""
+class TrainingMetrics:
+    """Sums steps from one logging step to the next, and the mix over the whole run.
 
-    def __init__(
-        self,
-        config: Config,
-        validation: Sequence[Corpus],
-        schedule: Schedule,
-        skips: Skips,
-        quotas: Quotas,
-    ) -> None:
-        self.unit, self.schedule, self.skips = config.mix.unit, schedule, skips
-        # A head that nothing has ever trained should have no say in which weights are best.
-        self.judges = [
-            c.name
-            for c in validation
-            if config.init_from or config.head_of(c.name) in config.taught_heads()
-        ]
-        self.stage = VALID  # under which a validation is logged
-        self.every_steps = config.trainer.get("log_every_n_steps") or 1
-        self.unscored_words = {corpus.name: corpus.unscored_words for corpus in validation}
-        self.train, self.valid = Tally(list(config.corpora)), Tally(list(self.unscored_words))
-        self.latest: dict[str, float] = {}
-        self.validated_step: int | None = None
-        self.quotas = quotas
-        # These two are in the mix's unit, over the whole run.
+    Args:
+        corpora: The names of all the run's corpora.
+        quotas: The shares that were asked for.
+        unit: What they are shares of.
+    """
+
+    def __init__(self, corpora: Iterable[str], quotas: Quotas, unit: str) -> None:
+        self._corpora, self._quotas, self._unit = list(corpora), quotas, unit
         self.asked = dict.fromkeys((pool.name for pool in quotas.pools), 0.0)
         self.got = dict(self.asked)
+        self.restart(0)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"asked": self.asked, "got": self.got}
+    def restart(self, step: int) -> None:
+        """Begin a new stretch after `step`."""
+        self._sums: Sums = {corpus: Counter() for corpus in self._corpora}
+        self._norms: list[float] = []
+        self._first_step, self._started = step, time.monotonic()
+        self.paused_seconds = 0.0  # of the stretch, spent on validation
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.asked |= state_dict["asked"]
-        self.got |= state_dict["got"]
+    def add(self, ranks: Sequence[StepFigures], epoch: int) -> None:
+        """One step, from each rank."""
+        amounts: dict[str, float] = defaultdict(float)
+        for figures in ranks:
+            add_sums(self._sums, figures.sums)
+            for corpus, sums in figures.sums.items():
+                amounts[corpus] += sums[self._unit]
+        total = sum(amounts.values())
+        for pool, share in zip(
+            self._quotas.pools, self._quotas.shares(epoch).tolist(), strict=True
+        ):
+            self.asked[pool.name] += share * total
+            self.got[pool.name] += amounts[pool.name]
+        if not ranks[0].is_bad:
+            self._norms.append(ranks[0].gradient_norm)
+
+    def clock(self, data_wait_seconds: float, device: torch.device) -> tuple[float, ...]:
+        """This rank's seconds in all, in training and waiting for data, and its peak gigabytes."""
+        seconds = time.monotonic() - self._started
+        return seconds, seconds - self.paused_seconds, data_wait_seconds, _peak_bytes(device) / 1e9
+
+    def figures(self, step: int, clocks: Sequence[tuple[float, ...]]) -> Figures:
+        """Those of the stretch up to `step`, given each rank's `clock`. Times are the slowest's."""
+        totals: Counter[str] = Counter()
+        for sums in self._sums.values():
+            totals.update(sums)
+        if not totals["cuts"]:
+            return {}
+        seconds, training_seconds, wait_seconds, gigabytes = map(max, zip(*clocks, strict=True))
+        unit = self._unit
+        figures = _losses("train", self._sums)
+        figures |= {f"mix/share/{c}": sums[unit] / totals[unit] for c, sums in self._sums.items()}
+        figures |= {
+            "mix/padding": 1 - totals["input"] / max(totals["padded"], 1),
+            "train/step_seconds": seconds / max(1, step - self._first_step),
+            "train/audio_seconds_per_second": totals["seconds"] / training_seconds,
+            "train/data_wait_share": min(1.0, wait_seconds / training_seconds),
+            "train/peak_gigabytes": gigabytes,
+        }
+        return figures | ({"train/grad_norm": fmean(self._norms)} if self._norms else {})
 
     def mix(self) -> dict[str, Any]:
         """For each corpus, its share as asked for and as got, and what was filtered out."""
         total = max(sum(self.got.values()), 1e-9)
         return {
-            p.name: {
-                "asked": self.asked[p.name] / total,
-                "got": self.got[p.name] / total,
-                "filtered": p.filtered,
+            pool.name: {
+                "asked": self.asked[pool.name] / total,
+                "got": self.got[pool.name] / total,
+                "filtered": pool.filtered,
             }
-            for p in self.quotas.pools
+            for pool in self._quotas.pools
         }
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        self._logged_at = time.monotonic(), trainer.global_step
 
-    def on_train_batch_end(
-        self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int
-    ) -> None:
-        _add_losses(self.train, outputs["losses"])
-        for corpus, rows in batch.rows_by_origin().items():
-            amounts = {
-                "seconds": sum(batch.seconds[row] for row in rows.tolist()),
-                "cuts": len(rows),
-                "input": int(batch.input_lengths[rows].sum()),
-                "padded": len(rows) * batch.inputs.shape[1],
-            }
-            self.train.add(corpus, amounts)
-        if ends_step(trainer, batch_idx) and trainer.global_step % self.every_steps == 0:
-            self._log_training(trainer)
+class ValidationMetrics:
+    """Sums one pass over the validation sets, on one rank."""
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        self._log_training(trainer)
+    def __init__(self, rules: dict[str, ScoringRules]) -> None:
+        self._rules = rules
+        self._errors: Sums = {corpus: Counter() for corpus in rules}
+        self._batches: list[BatchRecord] = []
 
-    def on_validation_batch_end(
-        self,
-        trainer: pl.Trainer,
-        module: Any,
-        outputs: Any,
-        batch: Batch,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        _add_losses(self.valid, outputs["losses"])
-        rows = zip(batch.origins, batch.texts, outputs["hypotheses"], strict=True)
-        for corpus, text, found in rows:
-            score = Score.of(text, found.text, self.unscored_words[corpus])
-            self.valid.add(corpus, {"errors": score.errors, "words": score.words})
-        for cut in batch.skipped:  # or a disk's failure could look like progress
-            self.valid.add(cut.corpus, {"errors": cut.words, "words": cut.words})
+    def add(self, batch: Batch, losses: list[HeadLosses], hypotheses: list[Hypothesis]) -> None:
+        """An unreadable cut counts as deleted, or a disk's failure could look like progress."""
+        self._batches.append(BatchRecord.of(batch, losses))
+        decoded = zip(batch.origins, batch.texts, (h.text for h in hypotheses), strict=True)
+        for corpus, text, hypothesis in (
+            *decoded,
+            *((c.corpus, c.text, "") for c in batch.skipped),
+        ):
+            score = self._rules[corpus].score(text, hypothesis)
+            self._errors[corpus].update(errors=score.errors, words=score.words)
 
-    def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        sums = self.valid.collect(trainer)
-        wers = {
-            f"{self.stage}/wer/{c}": 100 * s["errors"] / s["words"]
-            for c, s in sums.items()
-            if s["words"]
-        }
-        judged = [wers[tag] for c in self.judges if (tag := f"{self.stage}/wer/{c}") in wers]
-        wers[f"{self.stage}/wer"] = fmean(judged or [100])
-        self._log(trainer, _losses(self.stage, sums) | wers)
-        self.validated_step = trainer.global_step
-
-    def _log_training(self, trainer: pl.Trainer) -> None:
-        sums = self.train.collect(trainer)
-        totals: Counter[str] = Counter()
-        for amounts in sums.values():
-            totals.update(amounts)
-        now, (since, first_step) = time.monotonic(), self._logged_at
-        self._logged_at = now, trainer.global_step
-        if totals["cuts"]:
-            asked = self.quotas.shares(int(self.schedule.epoch)).tolist()
-            for pool, share in zip(self.quotas.pools, asked, strict=True):
-                self.asked[pool.name] += share * totals[self.unit]
-                self.got[pool.name] += sums[pool.name][self.unit]
-            shares = {f"mix/share/{c}": s[self.unit] / totals[self.unit] for c, s in sums.items()}
-            figures = {
-                "mix/padding": 1 - totals["input"] / totals["padded"],
-                "train/step_seconds": (now - since) / max(1, trainer.global_step - first_step),
-                "train/epoch": self.schedule.epoch,
-                "train/learning_rate": self.schedule.learning_rate,
-            }
-            skipped = {f"skipped/cuts/{c}": float(n) for c, n in self.skips.counts.items()}
-            skipped |= {f"skipped/steps/{c}": float(n) for c, n in self.skips.steps.items()}
-            self._log(trainer, _losses("train", sums) | shares | figures | skipped)
-
-    def _log(self, trainer: pl.Trainer, figures: dict[str, float]) -> None:
-        self.latest |= figures
-        for logger in trainer.loggers:
-            logger.log_metrics(figures, trainer.global_step)
+    def fetch(self, device: torch.device) -> StepFigures:
+        [figures] = fetch([StepRecord(0, self._batches, torch.zeros((), device=device))])
+        add_sums(figures.sums, self._errors)
+        return figures
 
 
-def _add_losses(tally: Tally, losses: Sequence[CorpusLosses]) -> None:
-    for part in losses:
-        # A step that is skipped for being not finite should not hide the others.
-        values = part.values()
-        is_finite = values.isfinite().all()
-        names = ["loss", *(f"{term.name}_loss" for term in part.terms[1:])]
-        amounts = dict(zip(names, values.where(is_finite, 0), strict=True))
-        skipped = sum(term.skipped for term in part.terms)
-        tally.add(part.corpus, {"frames": part.frames * is_finite, "skipped": skipped, **amounts})
+def validation_figures(
+    stage: str, ranks: Sequence[StepFigures], monitored: Sequence[str]
+) -> Figures:
+    """Each corpus's losses and WER under the tag `stage`, and the mean WER of the `monitored`."""
+    sums: Sums = {}
+    for figures in ranks:
+        add_sums(sums, figures.sums)
+    wers = {corpus: 100 * s["errors"] / s["words"] for corpus, s in sums.items() if s["words"]}
+    mean = fmean([wers[corpus] for corpus in monitored if corpus in wers] or [100])
+    by_corpus = {f"{stage}/wer/{corpus}": wer for corpus, wer in sorted(wers.items())}
+    return _losses(stage, dict(sorted(sums.items()))) | by_corpus | {f"{stage}/wer": mean}
 
 
-def _losses(stage: str, sums: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+def _losses(stage: str, sums: Sums) -> Figures:
     """`loss` is that of a head's first output."""
     return {
         f"{stage}/{name}/{corpus}": amount / (1 if name == "skipped" else amounts["frames"])
@@ -167,3 +146,11 @@ def _losses(stage: str, sums: Mapping[str, Mapping[str, float]]) -> dict[str, fl
         for name, amount in amounts.items()
         if amount and name.endswith(("loss", "skipped"))
     }
+
+
+def _peak_bytes(device: torch.device) -> int:
+    """A CUDA graph's memory counts as reserved, and not as allocated."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak

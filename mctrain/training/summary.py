@@ -1,9 +1,13 @@
 """What a run says of its data and its model before it starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pytorch_lightning as pl
 
 from mctrain.config.schema import Config
 from mctrain.config.trainer_arguments import LIMITS, limits
+from mctrain.features.augment import AugmentConfig
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.summary import summarize
 from mctrain.models.checkpoint import Checkpoint
@@ -12,37 +16,63 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
 
+_MASKS = ("frequency_masks", "frequency_mask_bins", "time_mask_share", "time_mask_seconds")
+_EFFECTS = {
+    **{
+        f"trainer.{name}": "The learning rate is now that of a run of this length"
+        for name in LIMITS
+    },
+    "optimizer._target_": "Its moments start afresh",
+    "batch.max_seconds": "The epoch is planned anew, and goes on from about the same point",
+}
 
-def introduction(model: Recognizer, setup: Setup, config: Config, ranks: int) -> list[str]:
+
+def describe_run(model: Recognizer, data: MixDataModule, ranks: int) -> list[str]:
     """The lines to print. Raises if the first epoch cannot be planned."""
-    ends = (f"trainer.{name}={n}" for name, n in limits(config.trainer).items())
-    lines = *_corpora(setup, config), *_discards(setup.planner, ranks), *_model(model)
-    return [*lines, f"The run ends at {' or '.join(ends)}"]
+    setup, config = data.prepared, data.config
+    lines = [*_corpora(setup), *_without_effect(data), *_discards(setup.planner, ranks)]
+    lines += _model(model)
+    if not config.trainer.get("fast_dev_run"):
+        ends = (f"trainer.{name}={n}" for name, n in limits(config.trainer).items())
+        lines.append(f"The run ends at {' or '.join(ends)}")
+    return lines
 
 
-def resumption(checkpoint: Checkpoint, data: MixDataModule, ranks: int) -> Iterator[str]:
+def describe_resuming(
+    checkpoint: Checkpoint, changes: Sequence[tuple[str, Any, Any]], data: MixDataModule, ranks: int
+) -> Iterator[str]:
     """What will make the rest of a run other than it would have been."""
-    saved, trainer = checkpoint[MixDataModule.__qualname__], data.config.trainer
+    saved = checkpoint[MixDataModule.__qualname__]
     yield f"The checkpoint is of step {checkpoint['global_step']:,}"
     if saved["ranks"] != ranks:
         yield (
             f"It was on {saved['ranks']} rank(s), and is now on {ranks}. It goes on from about the "
             "same point of its epoch, and a step still takes batch.max_seconds on each rank"
         )
-    for key in {**saved.get("trainer", {}), **trainer}:
-        if (before := saved.get("trainer", trainer).get(key)) != trainer.get(key):
-            change = f"trainer.{key} was {before}, and is now {trainer.get(key)}"
-            effect = ". The learning rate is from here on that of a run of the new length"
-            yield change + effect if key in LIMITS else change
+    for key, before, now in changes:
+        effect = f". {_EFFECTS[key]}" if key in _EFFECTS else ""
+        yield f"{key} was {before}, and is now {now}{effect}"
     for name, fingerprint in saved.get("cuts", {}).items():
-        if fingerprint != data.fingerprints.get(name):
+        if fingerprint != data.prepared.fingerprints.get(name):
             yield (
                 f"The cuts of {name} have changed. The epoch is planned anew, and goes on from the "
                 "same step"
             )
 
 
-def _corpora(setup: Setup, config: Config) -> Iterator[str]:
+def unused_trainer_settings(config: Config, trainer: pl.Trainer) -> str | None:
+    """Says where a user's own Trainer ends or accumulates otherwise than the config would."""
+    given = {} if trainer.fast_dev_run else config.trainer  # type: ignore[attr-defined]
+    differing = [
+        f"{name}={getattr(trainer, name)}, not {given[name]}"
+        for name in ("max_steps", "max_epochs", "accumulate_grad_batches")
+        if given.get(name) not in (None, -1, getattr(trainer, name))
+    ]
+    return f"The Trainer's own arguments hold: {'; '.join(differing)}" if differing else None
+
+
+def _corpora(setup: Setup) -> Iterator[str]:
+    config = setup.config
     for pool, share in zip(setup.planner.pools, setup.planner.quotas.shares(0), strict=True):
         filtered = "".join(f"; {n:,} left out: {reason}" for reason, n in pool.filtered.items())
         yield (
@@ -52,6 +82,22 @@ def _corpora(setup: Setup, config: Config) -> Iterator[str]:
     for name in config.corpora:
         if config.head_of(name) not in config.taught_heads() and not config.init_from:
             yield f"{name}: nothing trains its head. To borrow one, set corpora.{name}.head."
+
+
+def _without_effect(data: MixDataModule) -> Iterator[str]:
+    config, setup = data.config, data.prepared
+    for name, corpus in config.corpora.items():
+        if corpus.hold_out and (corpus.valid or not corpus.train):
+            cause = "a validation set" if corpus.valid else "no training set"
+            yield f"{name}: hold_out has no effect, as it has {cause}"
+    for name in config.validation_sets().keys() - {corpus.name for corpus in data.validation}:
+        yield f"{name}: its validation cuts are all over a minute long, so it is not validated"
+    for pool in setup.pools if config.augment.speeds != [1.0] else ():
+        if stored := int((~pool.columns.perturbable[pool.rows]).sum()):
+            yield f"{pool.name}: augment.speeds has no effect on its {stored:,} stored features"
+    masks = [key for key in _MASKS if getattr(config.augment, key) != getattr(AugmentConfig, key)]
+    if masks and setup.spec.frontend.kind == "waveform":
+        yield f"augment.{masks[0]} has no effect on an encoder of waveforms"
 
 
 def _discards(planner: Planner, ranks: int) -> Iterator[str]:

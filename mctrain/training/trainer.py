@@ -1,52 +1,111 @@
-"""Builds Lightning's Trainer from the `trainer` section of the config."""
+"""Builds Lightning's Trainer from the config: its devices, strategy, loggers and callbacks."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import Timer
-from pytorch_lightning.loggers import TensorBoardLogger
-from pytorch_lightning.plugins.environments import SLURMEnvironment
-from pytorch_lightning.strategies import DDPStrategy
+import torch
+from pytorch_lightning.callbacks import Checkpoint as CheckpointCallback
+from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar, Timer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.strategies import DDPStrategy, Strategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from mctrain.config.schema import Config
-from mctrain.config.trainer_arguments import FIXED, HARDWARE, check_arguments
+from mctrain.config.targets import build
+from mctrain.config.trainer_arguments import FIXED, HARDWARE, check_arguments, limits
 from mctrain.errors import UserError
+from mctrain.models.checkpoint import Checkpoint, write_checkpoint
 from mctrain.models.precision import has_fast_bfloat16
-from mctrain.training.checkpoints import AtomicCheckpointIO
+from mctrain.run_files import MODEL_CHECKPOINTS
+from mctrain.training.metrics_file import MetricsFile
+
+Loggers = Logger | Sequence[Logger] | bool | None
 
 
-def build_trainer(config: Config) -> pl.Trainer:
-    """A trainer without our callbacks, which need the data that its checks should come before."""
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(
+        self, checkpoint: Checkpoint, path: Any, storage_options: Any = None
+    ) -> None:
+        write_checkpoint(checkpoint, Path(path))
+
+
+def build_trainer(
+    config: Config, callbacks: Sequence[pl.Callback] = (), logger: Loggers = None
+) -> pl.Trainer:
+    """A Trainer with the user's callbacks, and not yet with those of a run folder.
+
+    Args:
+        config: The run's settings.
+        callbacks: Beside those that the config names.
+        logger: In place of the config's, unless it is None or True.
+    """
     check_arguments(config.trainer)
+    folder = Path(config.run_dir)
     arguments = {name: value for name, value in config.trainer.items() if value is not None}
-    # The data module ends the epochs: Lightning is given them all as one.
-    arguments |= FIXED | {"max_epochs": 1, "limit_train_batches": None}
-    arguments["enable_progress_bar"] = False  # ProgressDisplay has one of its own
+    arguments |= {"max_epochs": -1, **limits(config.trainer), **FIXED, "default_root_dir": folder}
+    named = {f"callbacks.{name}": c for name, c in config.callbacks.items() if c is not None}
+    callbacks = [*(build(name, c, pl.Callback) for name, c in named.items()), *callbacks]
+    for callback in callbacks:
+        if isinstance(callback, ModelCheckpoint) and not callback.dirpath:
+            callback.dirpath = (folder / MODEL_CHECKPOINTS).resolve()  # apart from the run's own
+    arguments["enable_checkpointing"] = any(isinstance(c, CheckpointCallback) for c in callbacks)
+    arguments["enable_progress_bar"] = any(isinstance(c, ProgressBar) for c in callbacks)
     if not config.validation_sets():
         arguments["limit_val_batches"] = 0
-    logger = TensorBoardLogger(Path(config.run_dir), "", "", default_hp_metric=False)
+    if isinstance(strategy := arguments.get("strategy", "auto"), dict):
+        arguments["strategy"] = build("trainer.strategy", strategy, Strategy)
+    loggers = _loggers(config, logger)
     try:
+        if duration := arguments.pop("max_time", None):
+            # The module ends the run. By the step, a Timer would make all ranks wait for the first.
+            callbacks.append(Timer(duration, interval="epoch", verbose=False))
+        plugins: list[Any] = [AtomicCheckpointIO(), *_fit_to_launcher(arguments)]
         # Lightning alone knows what `auto` devices come to, so a first trainer is made to ask it.
         hardware = {name: arguments[name] for name in HARDWARE if name in arguments}
-        probe = pl.Trainer(barebones=True, **hardware)
-        if probe.world_size > 1:
-            # A head can be idle in a step. Buffers never change, so they need no broadcast.
-            strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
-            arguments["strategy"] = strategy
+        trial = pl.Trainer(barebones=True, plugins=plugins[1:], **hardware)
+        if trial.world_size > 1 and strategy == "auto":
+            arguments["strategy"] = DDPStrategy(
+                broadcast_buffers=False, gradient_as_bucket_view=True
+            )
         if arguments.get("precision") == "auto":
-            fast = has_fast_bfloat16(probe.strategy.root_device)
-            arguments["precision"] = "bf16-mixed" if fast else "32-true"
-        plugins: list[Any] = [AtomicCheckpointIO()]
-        if isinstance(probe._accelerator_connector.cluster_environment, SLURMEnvironment):
-            # Lightning's requeueing would save and resume checkpoints of its own.
-            plugins.append(SLURMEnvironment(auto_requeue=False))
-        return pl.Trainer(logger=logger, plugins=plugins, **arguments)
+            is_fast = has_fast_bfloat16(trial.strategy.root_device)
+            arguments["precision"] = "bf16-mixed" if is_fast else "32-true"
+        return pl.Trainer(logger=loggers, callbacks=callbacks, plugins=plugins, **arguments)
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"trainer: {error}") from error
 
 
-def timer_of(trainer: pl.Trainer) -> Timer | None:
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    return next((callback for callback in callbacks if isinstance(callback, Timer)), None)
+def _loggers(config: Config, given: Loggers) -> list[Logger]:
+    folder = Path(config.run_dir)
+    if config.trainer.get("fast_dev_run"):
+        return []
+    if (given is None or given is True) and config.logger:
+        given = build("logger", config.logger, Logger, save_dir=str(folder))
+    loggers = [given] if isinstance(given, Logger) else given if isinstance(given, Sequence) else []
+    return [*loggers, MetricsFile(folder)]
+
+
+def _fit_to_launcher(arguments: dict[str, Any]) -> list[Any]:
+    """Take the devices from torchrun or srun, if one started the ranks. Returns any plug-in."""
+    if arguments.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
+        arguments["accelerator"] = "cpu"  # and not Apple's MPS
+    environment, plugins = os.environ, list[Any]()
+    if "TORCHELASTIC_RUN_ID" in environment:
+        ranks, on_node = int(environment["WORLD_SIZE"]), int(environment["LOCAL_WORLD_SIZE"])
+    elif not SLURMEnvironment.detect():
+        return []
+    elif (ranks := int(environment["SLURM_NTASKS"])) == 1:
+        return [LightningEnvironment()]  # SLURM started one process, which starts the other ranks
+    else:
+        on_node = ranks // int(environment.get("SLURM_NNODES", 1))
+        # Lightning's requeueing would save and resume checkpoints of its own.
+        plugins.append(SLURMEnvironment(auto_requeue=False))
+    if arguments.get("devices", 1) in (1, "auto"):
+        arguments["devices"] = on_node
+    arguments.setdefault("num_nodes", ranks // on_node)
+    return plugins

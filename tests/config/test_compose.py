@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.source import Source
 from mctrain.decoding.search_config import SearchConfig
 
@@ -18,13 +18,13 @@ from mctrain.decoding.search_config import SearchConfig
     ],
 )
 def test_a_source_replaces_the_recipes(value, source):
-    config = compose_config(["+recipe=an4_fsdd", f"corpora.an4.train={value}"])
+    config = load_config(["+recipe=an4_fsdd", f"corpora.an4.train={value}"])
     assert config.corpora["an4"].train == source
 
 
 @pytest.mark.parametrize("rules", ["16:32,64", "128=64:128,256/256=32,64"])
 def test_size_rules_need_no_quotes(rules):
-    assert compose_config(["recipe=demo", f"batch.size_rules={rules}"]).batch.size_rules == rules
+    assert load_config(["recipe=demo", f"batch.size_rules={rules}"]).batch.size_rules == rules
 
 
 def test_each_search_setting_is_an_option(run):

@@ -5,7 +5,7 @@ import torch
 from lhotse import CutSet
 from torch._dynamo.testing import CompileCounter
 
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.readers import shar
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
 from mctrain.data.streaming import StreamSampler
@@ -15,7 +15,7 @@ from mctrain.training.datamodule import MixDataModule
 
 
 def data_module(overrides, epochs=1):
-    config = compose_config(overrides)
+    config = load_config(overrides)
     return MixDataModule(config, Setup.prepare(config), epochs)
 
 

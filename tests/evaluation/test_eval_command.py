@@ -8,7 +8,7 @@ import pytest
 from lhotse import CutSet, Recording, SupervisionSegment, fastcopy
 
 import mctrain
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, EvaluationSet, Source
 from mctrain.decoding.hypothesis import Hypothesis
@@ -58,7 +58,7 @@ def test_results_say_what_they_are(untrained, tiny, run, audio, tmp_path):
     texts = ["Äh, " + text for text in words_of(untrained(), audio)]
     data, model = table(tmp_path / "set.csv", audio, texts), tmp_path / "m.ckpt"
     settings = [f"corpora.digits.test={data}", "corpora.digits.unscored_words=['äh']"]
-    sets = compose_config([*tiny, *settings, "corpora.commands.hold_out=0.1"]).final_sets()
+    sets = load_config([*tiny, *settings, "corpora.commands.hold_out=0.1"]).final_sets()
     write_checkpoint(pack(mctrain.load(untrained()).network, sets), model)
     printed = run("eval", model, "--out", tmp_path / "out").out
     results = json.loads((tmp_path / "out/results.json").read_text())
@@ -148,7 +148,7 @@ def test_the_shares_of_several_ranks_join_to_the_whole(untrained, audio, tmp_pat
 def test_each_named_test_set_is_scored(untrained, tiny, run, audio, tmp_path):
     clean, other = (table(tmp_path / f"{n}.csv", audio[:n], ["ONE"] * n) for n in (1, 2))
     named = f"corpora.digits.test={{clean: {clean}, other: {{path: {other}}}, none: null}}"
-    sets = compose_config([*tiny, named]).final_sets()
+    sets = load_config([*tiny, named]).final_sets()
     write_checkpoint(pack(mctrain.load(untrained()).network, sets), tmp_path / "m.ckpt")
     rows = scores(run, tmp_path / "m.ckpt")
     assert {name: (row["utterances"], row["head"]) for name, row in rows.items()} == {
@@ -158,12 +158,12 @@ def test_each_named_test_set_is_scored(untrained, tiny, run, audio, tmp_path):
 
 
 def test_a_path_with_a_part_is_one_test_set(tiny):
-    sets = compose_config([*tiny, "corpora.digits.test={path: /x, part: dev}"]).final_sets()
+    sets = load_config([*tiny, "corpora.digits.test={path: /x, part: dev}"]).final_sets()
     assert {name: where.sources for name, where in sets.items()} == {
         "digits": [Source("/x", "dev")]
     }
     with pytest.raises(UserError, match="Did you mean path"):
-        compose_config([*tiny, "corpora.digits.test={pth: /x, part: dev}"])
+        load_config([*tiny, "corpora.digits.test={pth: /x, part: dev}"])
 
 
 @pytest.mark.parametrize(
@@ -175,4 +175,4 @@ def test_a_path_with_a_part_is_one_test_set(tiny):
     ],
 )
 def test_the_test_sets_of_the_librispeech_recipes(recipe, names):
-    assert list(compose_config([f"+recipe={recipe}"]).final_sets()) == names
+    assert list(load_config([f"+recipe={recipe}"]).final_sets()) == names

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mctrain
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
 from mctrain.models.conformer_layers import SelfAttention
@@ -21,9 +21,7 @@ from mctrain.prepare.setup import Setup
 def model(tiny):
     torch.manual_seed(0)
     return Recognizer(
-        Setup.prepare(
-            compose_config([*tiny, "encoder.layers=3", "encoder.half_rate_layers=1"])
-        ).spec
+        Setup.prepare(load_config([*tiny, "encoder.layers=3", "encoder.half_rate_layers=1"])).spec
     ).eval()
 
 
@@ -56,7 +54,7 @@ def test_attention_sees_distances_and_not_positions():
 )
 def test_presets_have_their_stated_sizes(tiny, size, millions):
     with torch.device("meta"):
-        encoder = compose_config([*tiny[:2], f"encoder={size}"]).encoder.build(80)
+        encoder = load_config([*tiny[:2], f"encoder={size}"]).encoder.build(80)
     assert sum(p.numel() for p in encoder.parameters()) / 1e6 == pytest.approx(millions, rel=0.2)
 
 

@@ -3,22 +3,22 @@ from dataclasses import replace
 
 import pytest
 import torch
+from mctrain.training.muon import MuonAdamW
+from mctrain.training.optimizer import OptimConfig
 from torchaudio.functional import rnnt_loss
 
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.data.batch import Request
 from mctrain.models.recognizer import Recognizer
 from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
-from mctrain.training.muon import MuonAdamW
 from mctrain.training.objectives import LossConfig, Term, weighted_sum
-from mctrain.training.optimizer import OptimConfig
 
 
 def build(overrides):
     """A module, and a function from (corpus number, row) pairs to a batch."""
-    config = compose_config(overrides)
+    config = load_config(overrides)
     setup = Setup.prepare(config)
     loader = MixDataModule(config, setup, 1).loader
     torch.manual_seed(0)

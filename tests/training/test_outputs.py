@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import mctrain
-from mctrain.config.compose import compose_config
+from mctrain.config.compose import load_config
 from mctrain.config.heads import HeadConfig, MmiConfig
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
@@ -23,7 +23,7 @@ CTC_ALONE = ["head.transducer.weight=0", "head.ctc.weight=1"]
 
 @pytest.fixture(scope="module")
 def spec(tiny):
-    return Setup.prepare(compose_config([*tiny, "head.mmi.weight=1"])).spec.heads[0]
+    return Setup.prepare(load_config([*tiny, "head.mmi.weight=1"])).spec.heads[0]
 
 
 def head_of(spec, **outputs):
@@ -95,7 +95,7 @@ def test_feasibility_is_judged_for_each_loss(tiny, speech, tmp_path):
     def kept(*overrides):
         settings = [f"corpora.digits.train={path}", "head.tokenizer.kind=characters"]
         return (
-            Setup.prepare(compose_config([*tiny, *settings, *overrides]))
+            Setup.prepare(load_config([*tiny, *settings, *overrides]))
             .planner.pools[0]
             .rows.tolist()
         )

@@ -8,7 +8,6 @@ from itertools import chain, product
 import numpy as np
 
 from mctrain.config.schema import Config
-from mctrain.config.trainer_arguments import check_arguments
 from mctrain.data.corpus import Corpus
 from mctrain.data.index import BadLines, Index
 from mctrain.data.noise import NOISE, Noise
@@ -94,7 +93,6 @@ def _check_setup(config: Config, sets: _Sets, findings: Findings) -> Setup | Non
     """All that a run does before its first step."""
     corpora = {name: c for (name, role), c in sets.items() if role == "train" and name != NOISE}
     try:
-        check_arguments(config.trainer)
         # This may be a machine without the run's devices.
         counts = (config.trainer.get(key) for key in ("devices", "num_nodes"))
         ranks = math.prod(count for count in counts if isinstance(count, int) and count > 0)

@@ -1,17 +1,43 @@
-"""What training minimises. An objective gives the terms of the outputs that it knows."""
+"""What training minimises: the terms of each head's loss on its rows of a batch."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from mctrain.models.head import Head
+import torch
+
+from mctrain.config.schema import Config
+from mctrain.models.objective import Rows
+from mctrain.models.recognizer import Recognizer
 from mctrain.training.objectives import ctc, timing, transducer
-from mctrain.training.objectives.terms import LossConfig, Rows, Step, Term, weighted_sum
+from mctrain.training.objectives.terms import HeadLosses, HeadRows, Step, Term, weighted_sum
 
-__all__ = ["LossConfig", "Rows", "Step", "Term", "head_terms", "weighted_sum"]
-
-# In the order of a head's outputs, so that the first term is of the one that decodes.
-OBJECTIVES = (transducer.terms, ctc.terms, timing.terms)
+__all__ = ["HeadLosses", "HeadRows", "Step", "Term", "batch_losses", "head_terms", "weighted_sum"]
 
 
-def head_terms(head: Head, rows: Rows, step: Step) -> list[Term]:
-    terms = (term for objective in OBJECTIVES for term in objective(head, rows, step))
-    return [replace(term, weight=step.head.weight * term.weight) for term in terms]
+def batch_losses(
+    model: Recognizer, config: Config, origins: tuple[str, ...], rows: Rows, step: Step
+) -> list[HeadLosses]:
+    """The losses of each head that has rows. It runs once, whatever corpora they are of."""
+    by_head: dict[str, list[int]] = {}
+    for row in rows.feasible().nonzero()[:, 0].tolist():
+        by_head.setdefault(config.head_of(origins[row]), []).append(row)
+    settings = config.head_configs()
+    heads = {
+        name: HeadRows(model.head(name), settings[name], rows.select(torch.tensor(numbers)))
+        for name, numbers in by_head.items()
+    }
+    return [
+        HeadLosses(name, by_head[name], heads[name].rows.frame_lengths.numpy(), terms)
+        for name, terms in head_terms(heads, step).items()
+    ]
+
+
+def head_terms(heads: Mapping[str, HeadRows], step: Step) -> dict[str, list[Term]]:
+    """Each head's terms, in the order of its outputs. So the first is of the one that decodes."""
+    by_head, transducers = {}, transducer.terms(heads, step)
+    for name, part in heads.items():
+        terms = [*transducers.get(name, []), *ctc.terms(part, step), *timing.terms(part)]
+        for key, objective in part.head.objectives.items():
+            terms.append(Term(key, objective(part.rows), part.config.objective_weight(key)))
+        by_head[name] = [replace(term, weight=part.config.weight * term.weight) for term in terms]
+    return by_head

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from mctrain.losses.ctc import ctc_loss, with_blank_prior
-from mctrain.models.head import Head
-from mctrain.training.objectives.terms import Rows, Step, Term
+from mctrain.training.objectives.terms import HeadRows, Term
 
 
-def terms(head: Head, rows: Rows, step: Step) -> Iterator[Term]:
-    if head.timing:
-        prior = head.timing.blank_prior(rows.loudness, rows.encoded.shape[1])
-        losses = ctc_loss(with_blank_prior(head.timing(rows.encoded), prior), *rows.transcripts)
-        yield Term.of_rows("timing", losses, step.head.timing.weight)
+def terms(part: HeadRows) -> Iterator[Term]:
+    if timing := part.head.timing:
+        encoded = part.rows.encoded
+        prior = timing.blank_prior(part.rows.loudness, encoded.shape[1])
+        scores = with_blank_prior(timing(encoded), prior.to(encoded.device, non_blocking=True))
+        yield Term("timing", ctc_loss(scores, *part.rows.transcripts), part.config.timing.weight)

@@ -1,0 +1,2 @@
+# No logger. The run still writes metrics.jsonl.
+{}

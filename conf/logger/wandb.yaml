@@ -1,0 +1,4 @@
+# It needs: pip install wandb
+_target_: pytorch_lightning.loggers.WandbLogger
+project: mctrain
+name: ${name}

@@ -1,0 +1,2 @@
+_target_: torch.optim.AdamW
+betas: [0.9, 0.98]

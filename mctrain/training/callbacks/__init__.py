@@ -1,0 +1,17 @@
+"""The callbacks of `mctrain train`. Each is optional, and none holds another."""
+
+from mctrain.training.callbacks.alignments import AlignmentExport
+from mctrain.training.callbacks.checkpoints import Checkpoints
+from mctrain.training.callbacks.final_model import FinalModel
+from mctrain.training.callbacks.final_scores import FinalScores
+from mctrain.training.callbacks.probe import MemoryProbe
+from mctrain.training.callbacks.progress import ProgressDisplay
+
+__all__ = [
+    "AlignmentExport",
+    "Checkpoints",
+    "FinalModel",
+    "FinalScores",
+    "MemoryProbe",
+    "ProgressDisplay",
+]

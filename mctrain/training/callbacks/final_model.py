@@ -1,0 +1,122 @@
+"""Keeps a running average of the weights, and writes whichever weights validate best."""
+
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from mctrain.errors import UserError
+from mctrain.models.checkpoint import read_checkpoint, spec_of
+from mctrain.run_files import CHECKPOINTS, FINAL_MODEL
+from mctrain.terminal import say
+from mctrain.training.callbacks.progress import say_validation
+from mctrain.training.module import MultiCorpusModule
+from mctrain.training.monitor import VALID
+from mctrain.training.run_folder import best_checkpoints, run_guard
+
+_EVERY_STEPS = 10
+_RECENCY = 8  # step n weighs as n**7, so the average is over about the last eighth of the run
+Weights = dict[str, Tensor]
+
+
+class FinalModel(pl.Callback):
+    """When the fit ends, the module has those weights, and `final/wer` is their validation WER.
+
+    The average does not depend on the run's length, so a run can be made longer.
+
+    Args:
+        folder: The run folder.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.average: Weights = {}
+
+    @property
+    def state_key(self) -> str:
+        return "RunningAverage"
+
+    def state_dict(self) -> Weights:
+        return self.average
+
+    def load_state_dict(self, state_dict: Weights) -> None:
+        self.average = state_dict
+
+    def on_train_start(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
+        self.average = {name: mean.to(module.device) for name, mean in self.average.items()}
+
+    @torch.no_grad()
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, module: MultiCorpusModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        if not module.is_between_steps or trainer.global_step % _EVERY_STEPS:
+            return
+        trained = {name: p for name, p in module.model.named_parameters() if p.requires_grad}
+        if trained.keys() != self.average.keys():
+            self.average = {n: self.average.get(n, p).detach().clone() for n, p in trained.items()}
+        share = _RECENCY / (trainer.global_step / _EVERY_STEPS + _RECENCY - 1)
+        if trained:
+            torch._foreach_lerp_([self.average[n] for n in trained], list(trained.values()), share)
+
+    def on_fit_end(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
+        """The last weights are written first, so that a run that trained always leaves a model."""
+        module.to(trainer.strategy.root_device)
+        if module.has_trained or not (self.folder / FINAL_MODEL).exists():
+            self._write(module)
+        if not (trainer.enable_validation and module.data.validation):
+            return
+        wer, label = self._adopt_best(trainer, module)
+        trainer.callback_metrics["final/wer"] = torch.tensor(wer, dtype=torch.float64)
+        self._write(module)
+        if trainer.is_global_zero:
+            say(f"The final model has {label}, with a validation WER of {wer:.2f}%")
+
+    def _write(self, module: MultiCorpusModule) -> None:
+        with run_guard(self.folder):
+            module.save(self.folder / FINAL_MODEL)
+
+    def _adopt_best(self, trainer: pl.Trainer, module: MultiCorpusModule) -> tuple[float, str]:
+        """A tie goes to the last weights, and then to their average."""
+
+        def validate(stage: str) -> float:
+            say_validation(trainer, stage, figures := module.validate_now(stage))
+            return round(figures[f"{stage}/wer"], 2)
+
+        model = module.model
+        last = {name: weights.to("cpu", copy=True) for name, weights in model.state_dict().items()}
+        if module.monitor.validated_step == trainer.global_step:
+            best = round(module.monitor.validation_wer, 2), "the last weights", last
+        else:
+            best = validate(VALID), "the last weights", last
+        candidates = (
+            [("average", "the running average", last | self.average)] if self.average else []
+        )
+        # The first rank decides, since another may see the folder as it was a moment ago.
+        saved = self._best_saved(module, best[0]) if trainer.is_global_zero else None
+        if saved := trainer.strategy.broadcast(saved):
+            candidates.append(("best", *saved))
+        for stage, label, weights in candidates:
+            model.load_state_dict(weights)
+            if (wer := validate(stage)) < best[0]:
+                best = wer, label, weights
+        model.load_state_dict(best[2])
+        return best[:2]
+
+    def _best_saved(self, module: MultiCorpusModule, to_beat: float) -> tuple[str, Weights] | None:
+        """It is validated again, as the validation set may have changed since."""
+        tokenizers = [head.tokenizer for head in module.model.spec.heads]
+        shapes = {name: weights.shape for name, weights in module.model.state_dict().items()}
+        for wer, step, path in best_checkpoints(self.folder / CHECKPOINTS):
+            if wer >= to_beat:
+                break
+            try:
+                weights = (checkpoint := read_checkpoint(path))["weights"]
+                is_alike = [head.tokenizer for head in spec_of(checkpoint).heads] == tokenizers
+                if is_alike and {name: w.shape for name, w in weights.items()} == shapes:
+                    return f"the weights of step {step:,}", weights
+                say(f"{path} is of another model, and is passed over")
+            except UserError as error:
+                say(f"{error} It is passed over")
+        return None

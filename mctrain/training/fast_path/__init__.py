@@ -1,0 +1,1 @@
+"""Training a Conformer on a GPU: one packed shape, compiled layers, and CUDA graphs."""
