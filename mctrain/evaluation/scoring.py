@@ -1,6 +1,6 @@
 """Word and character errors, pooled over utterances."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,10 +24,9 @@ class Score:
     character_errors: int = 0
 
     @classmethod
-    def of(cls, reference: str, hypothesis: str, unscored_words: Collection[str] = ()) -> Self:
+    def of(cls, reference: str, hypothesis: str) -> Self:
         """The errors of `hypothesis` against `reference`, two texts that are already normalised."""
-        units = (split_units(text) for text in (reference, hypothesis))
-        return cls.of_units(*([u for u in row if u.upper() not in unscored_words] for row in units))
+        return cls.of_units(split_units(reference), split_units(hypothesis))
 
     @classmethod
     def of_units(cls, reference: Sequence[str], hypothesis: Sequence[str]) -> Self:

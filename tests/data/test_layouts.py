@@ -7,8 +7,9 @@ import soundfile
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, Source
 from mctrain.errors import UserError
-from mctrain.evaluation.scoring import Score
+from mctrain.evaluation.scoring_rules import ScoringRules
 from mctrain.features.frontend import Frontend
+from mctrain.text.rules import TextRules
 
 
 def audio(path, seconds=1.0, rate=16000, **options):
@@ -95,8 +96,8 @@ def test_gigaspeech_loses_its_tags_and_its_garbage_and_scores_without_fillers(tm
     text(tmp_path / "GigaSpeech.json", "\ufeff" + json.dumps(listing, indent=1))
     assert read(tmp_path / "GigaSpeech.json", "XS") == {"S0": ("UH A T-SHIRT OK", 150)}
     assert read(tmp_path, "dev") == {"S2": ("NO", 150)}
-    unscored = Corpus.open("x", [Source(str(tmp_path), "XS")], DataConfig()).unscored_words
-    score = Score.of("UH A T SHIRT OK", "A UM T SHIRT OK", unscored)
+    corpus = Corpus.open("x", [Source(str(tmp_path), "XS")], DataConfig())
+    score = ScoringRules.of(corpus, TextRules()).score("UH A T SHIRT OK", "A UM T SHIRT OK")
     assert (score.errors, score.words) == (0, 4)
 
 
