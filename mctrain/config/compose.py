@@ -100,7 +100,7 @@ def plain_settings(composed: DictConfig, overrides: Sequence[str]) -> Settings:
     for key in ("run_dir", "data_root", "init_from"):
         if isinstance(settings.get(key), str):
             settings[key] = os.path.expanduser(settings[key])  # noqa: PTH111 - keeps the spelling
-    folder, notes = Path(str(settings["run_dir"])), []
+    folder, notes = Path(str(settings["run_dir"])), list[str]()
     model = settings.get("init_from") and Path(str(settings["init_from"]))
     if (folder / LAST).exists():
         model = folder / LAST

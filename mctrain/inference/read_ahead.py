@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import torch
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _MAX_THREADS = 8  # more would mostly wait for Python's lock
 _ITEMS_AHEAD = 128  # each may hold a file open

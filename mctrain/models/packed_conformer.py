@@ -75,7 +75,7 @@ class PackedConformer(nn.Module):
         if is_compiled:
             self.subsample = torch.compile(self.subsample, dynamic=False, fullgraph=True)
             self.run_layer = torch.compile(self.run_layer, dynamic=False, fullgraph=True)
-        layers = cast(list[ConformerLayer], list(self.twin.layers))
+        self.layers = layers = cast(list[ConformerLayer], list(self.twin.layers))
         self.dropout_rate = cast(nn.Dropout, layers[0].dropout).p
         self.dropout = _Dropout(next(encoder.parameters()).new_zeros(()))
         for layer in layers:
@@ -102,7 +102,7 @@ class PackedConformer(nn.Module):
             x,
             lambda stride: PackedMask.at_stride(stride, spans, chunking, encoder.head_width),
             is_speech[None, 1::2],
-            lambda number, x, mask: self.run_layer(encoder.layers[number], x, mask),
+            lambda number, x, mask: self.run_layer(self.layers[number], x, mask),
         )[0]
 
 

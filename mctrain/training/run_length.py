@@ -39,7 +39,7 @@ class RunLength:
 
     def batches_left(self, epoch_batches: float) -> float:
         """An estimate."""
-        trainer, seconds = self._trainer, self._timer and self._timer.time_remaining()
+        trainer, seconds = self._trainer, self._timer.time_remaining() if self._timer else None
         steps = trainer.max_steps - trainer.global_step if trainer.max_steps >= 0 else math.inf
         return min(
             steps * trainer.accumulate_grad_batches,

@@ -35,7 +35,7 @@ class FinalScores(pl.Callback):
     def on_fit_end(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
         model = module.model.to(trainer.strategy.root_device)
         for corpus in self.corpora:
-            search = Search(model.head(corpus.where and corpus.where.head), SearchConfig())
+            search = Search(model.head(corpus.where.head if corpus.where else None), SearchConfig())
             share = decode_share(model, corpus, search, trainer.global_rank, trainer.world_size)
             shares = from_all_ranks(trainer, share)
             if trainer.is_global_zero:
