@@ -15,7 +15,7 @@ from benchmarks.harness.meters import default_device, describe, peak_megabytes, 
 from benchmarks.harness.workloads import HIDDEN, Head, Inputs, describe_shapes, read_shapes
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.models.conformer import ConformerConfig
-from mctrain.models.transducer import Predictor
+from mctrain.models.predictors import StatelessPredictor
 
 ENCODER_FILE = Path(__file__).parents[1] / "conf/encoder/large.yaml"
 MEL_BINS, VOCABULARY, CONTEXT, REPEATS = 80, 500, 2, 3
@@ -29,7 +29,7 @@ class Model(nn.Module):
         sizes = yaml.safe_load(ENCODER_FILE.read_text()) | {"half_rate_layers": 0}
         self.encoder = ConformerConfig(**sizes).build(MEL_BINS)
         self.projection = nn.Linear(self.encoder.width, HIDDEN)
-        self.predictor = Predictor(VOCABULARY, HIDDEN, CONTEXT)
+        self.predictor = StatelessPredictor(VOCABULARY, HIDDEN, CONTEXT)
         self.head = Head(VOCABULARY)
 
     def forward(self, features: Tensor, lengths: Tensor, labels: Inputs) -> Tensor:

@@ -21,7 +21,7 @@ from torchaudio.models import Conformer
 from mctrain.models.conformer import ConformerConfig
 from mctrain.models.conformer_layers import Subsampling
 from mctrain.models.precision import has_fast_bfloat16
-from mctrain.models.transducer import Transducer
+from mctrain.models.transducer import TransducerSpec
 from mctrain.text.tokenizer import Tokenizer
 
 
@@ -52,7 +52,7 @@ class PlainModel(nn.Module):
             sizes.kernel_size,
             sizes.dropout,
         )
-        self.head = Transducer(sizes.width, vocabulary, sizes.width, 2, "regular")
+        self.head = TransducerSpec(sizes.width, 2).build(sizes.width, vocabulary)
         for layer in self.conformer.conformer_layers:  # in bfloat16 oneDNN can hang on these
             depthwise = layer.conv_module.sequential[2]
             in_float32 = torch.autocast("cpu", enabled=False)(depthwise.forward)

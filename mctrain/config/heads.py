@@ -7,6 +7,7 @@ from typing import Any
 
 from mctrain.errors import UserError, require, suggest
 from mctrain.models.objective import OBJECTIVES
+from mctrain.models.transducer import ACTIVATIONS, MAX_SYMBOLS, TransducerSpec, check_durations
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import TokenizerConfig
 
@@ -22,12 +23,25 @@ class _Weighted:
 @dataclass(frozen=True)
 class TransducerConfig(_Weighted):
     width: int | None = None  # of the predictor and the joiner. Default: the encoder's
-    context: int = 2  # the tokens that the predictor sees
+    context: int = 2  # the tokens that a stateless predictor sees
+    lstm_layers: int = 0  # of the predictor, which without any is stateless
+    activation: str = "tanh"  # of the joiner
+    durations: list[int] = field(default_factory=list)  # which make it a TDT
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.width is None or self.width > 0, "width", "positive", self.width)
         require(self.context > 0, "context", "positive", self.context)
+        require(0 <= self.lstm_layers <= 16, "lstm_layers", "from 0 to 16", self.lstm_layers)
+        is_known = self.activation in ACTIVATIONS
+        require(is_known, "activation", " or ".join(ACTIVATIONS), self.activation)
+        check_durations(self.durations)
+
+    def spec(self, encoder_width: int, variant: str) -> TransducerSpec:
+        width, durations = self.width or encoder_width, tuple(self.durations)
+        max_symbols = MAX_SYMBOLS if 0 in durations else 1
+        shape = self.lstm_layers, self.activation, durations
+        return TransducerSpec(width, self.context, variant, *shape, max_symbols=max_symbols)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,9 @@ def _head_settings(head: HeadSpec) -> Settings:
         settings["transducer"] = {
             "width": head.transducer.width,
             "context": head.transducer.context,
+            "lstm_layers": head.transducer.lstm_layers,
+            "activation": head.transducer.activation,
+            "durations": list(head.transducer.durations),
         }
     for name, output in (("ctc", head.ctc), ("mmi", head.mmi)):
         if output and output.topology in TOPOLOGIES:

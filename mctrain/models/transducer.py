@@ -1,78 +1,84 @@
-"""A head's transducer output: a stateless predictor, a joiner, and the simple loss's layers."""
+"""A head's transducer output: a predictor, a joiner, and for TDT the durations' logits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mctrain.errors import require
 from mctrain.losses.recursion import VARIANTS
+from mctrain.models.predictors import LstmPredictor, Predictor, StatelessPredictor
 from mctrain.tensor_checks import check_choice
 from mctrain.text import BLANK
 
-NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
+ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
+MAX_SYMBOLS = 10  # on one frame, where a token may take no time
 _BLANK_ODDS = 8
-_FIRST_PREDICTOR_GAIN = 0.1  # the audio leads at first
+_MAX_DURATION = 32
 
 
 @dataclass(frozen=True)
 class TransducerSpec:
     width: int  # J
-    context: int
+    context: int  # of a stateless predictor
     variant: str = "regular"  # of the loss that trains it
+    lstm_layers: int = 0  # of the predictor, which without any is stateless
+    activation: str = "tanh"  # of the joiner
+    durations: tuple[int, ...] = ()  # the frames that an arc of a TDT may move on by
+    has_simple: bool = True  # the simple loss's layers, which a pretrained head lacks
+    max_symbols: int = 1  # that greedy search may emit on one frame
 
     def __post_init__(self) -> None:
         check_choice("variant", self.variant, VARIANTS)
+        check_choice("activation", self.activation, tuple(ACTIVATIONS))
+        check_durations(self.durations)
 
     def build(self, encoder_width: int, vocabulary: int) -> "Transducer":
-        return Transducer(encoder_width, vocabulary, self.width, self.context, self.variant)
+        return Transducer(encoder_width, vocabulary, self)
 
 
-class Predictor(nn.Module):
-    """The stateless predictor: a function of the last few tokens alone."""
-
-    def __init__(self, vocabulary: int, width: int, context: int) -> None:
-        super().__init__()
-        self.context = context
-        self.embedding = nn.Embedding(vocabulary, width)
-        self.mixing = nn.Parameter(torch.randn(context, width) / context**0.5)
-        self.output = nn.Linear(width, width)
-
-    def forward(self, contexts: Tensor) -> Tensor:
-        """(..., context) token ids -> (..., J)"""
-        embedded = self.embedding(contexts.clamp(min=0)) * (contexts != NO_TOKEN)[..., None]
-        return self.output((embedded * self.mixing).sum(dim=-2).relu())
-
-    def start(self, size: int) -> Tensor:
-        """(size, context): what comes before the first token."""
-        return self.contexts(self.mixing.new_zeros(size, 0, dtype=torch.int64))[:, 0]
-
-    def contexts(self, targets: Tensor) -> Tensor:
-        """(B, U) -> (B, U+1, context): what comes before each token, and before the end."""
-        history = F.pad(F.pad(targets, (1, 0), value=BLANK), (self.context - 1, 0), value=NO_TOKEN)
-        return history.unfold(1, self.context, 1)
+def check_durations(durations: Sequence[int]) -> None:
+    """Without 1, some numbers of frames could not be crossed."""
+    is_valid = list(durations) == sorted({*durations, 1}) and durations[0] >= 0
+    rule = f"rising, from 0 to {_MAX_DURATION}, and include 1, as in [0,1,2,3,4]"
+    require(
+        not durations or (is_valid and durations[-1] <= _MAX_DURATION),
+        "durations",
+        rule,
+        list(durations),
+    )
 
 
 class Transducer(nn.Module):
-    def __init__(
-        self, encoder_width: int, vocabulary: int, width: int, context: int, variant: str
-    ) -> None:
+    predictor: Predictor
+
+    def __init__(self, encoder_width: int, vocabulary: int, spec: TransducerSpec) -> None:
         super().__init__()
-        self.variant = variant
+        self.spec, self.variant, self.durations = spec, spec.variant, spec.durations
+        width = spec.width
         self.encoder_projection = nn.Linear(encoder_width, width)
-        self.predictor = Predictor(vocabulary, width, context)
+        if spec.lstm_layers:
+            self.predictor = LstmPredictor(vocabulary, width, spec.lstm_layers)
+        else:
+            self.predictor = StatelessPredictor(vocabulary, width, spec.context)
         self.joiner = nn.Linear(width, vocabulary)
-        self.simple_encoder = nn.Linear(width, vocabulary)
-        self.simple_predictor = nn.Linear(width, vocabulary)
         lean_to_blank(self.joiner)
-        lean_to_blank(self.simple_predictor)
-        with torch.no_grad():
-            self.predictor.output.weight *= _FIRST_PREDICTOR_GAIN
+        if spec.has_simple:
+            self.simple_encoder = nn.Linear(width, vocabulary)
+            self.simple_predictor = nn.Linear(width, vocabulary)
+            lean_to_blank(self.simple_predictor)
+        if spec.durations:
+            self.duration_joiner = nn.Linear(width, len(spec.durations))
+
+    def hidden(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
+        """(..., J) and (..., J) -> (..., J): the input of `joiner` and `duration_joiner`."""
+        return ACTIVATIONS[self.spec.activation](encoder_out + predictor_out)
 
     def join(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
         """(..., J) and (..., J) -> (..., V) logits. Training has this fused into the loss."""
-        return self.joiner(torch.tanh(encoder_out + predictor_out))
+        return self.joiner(self.hidden(encoder_out, predictor_out))
 
 
 @torch.no_grad()

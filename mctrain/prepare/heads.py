@@ -24,7 +24,6 @@ from mctrain.losses import Denominator
 from mctrain.models.ctc_output import CtcOutputSpec
 from mctrain.models.encoder import Encoder
 from mctrain.models.head import HeadSpec
-from mctrain.models.transducer import TransducerSpec
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer, train_tokenizer
 
@@ -114,9 +113,7 @@ def _head_spec(
     if head.timing.weight:
         spec = replace(spec, timing=True)
     if head.transducer.weight and not spec.transducer:
-        width = head.transducer.width or encoder.width
-        transducer = TransducerSpec(width, head.transducer.context, config.loss.variant)
-        spec = replace(spec, transducer=transducer)
+        spec = replace(spec, transducer=head.transducer.spec(encoder.width, config.loss.variant))
     elif head.transducer.weight and spec.transducer:  # aligning follows the loss that it last had
         spec = replace(spec, transducer=replace(spec.transducer, variant=config.loss.variant))
     if head.ctc.weight and not spec.ctc:
