@@ -33,17 +33,22 @@ def search_options(*only: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**arguments: Any) -> None:
-            search = SearchConfig(**{option.name: arguments.pop(option.name) for option in options})
+            values = {option.name: arguments.pop(option.name) for option in options}
+            given = {name: value for name, value in values.items() if value is not None}
+            search = SearchConfig(**given)
+            search.check_used(given)
             command(search=search, **arguments)
 
-        own = [p for p in signature(command).parameters.values() if p.name != "search"]
-        run.__signature__ = Signature(own + options)  # type: ignore[attr-defined]
+        others = [p for p in signature(command).parameters.values() if p.name != "search"]
+        run.__signature__ = Signature(others + options)  # type: ignore[attr-defined]
         return run
 
     return decorate
 
 
 def _option(name: str) -> Parameter:
-    kind, meaning = _OPTIONS[name]
-    annotation, default = Annotated[kind, Option(help=meaning)], getattr(SearchConfig, name)
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    """Its default is None, so that a value that was typed can be told from one that was not."""
+    (kind, meaning), default = _OPTIONS[name], getattr(SearchConfig, name)
+    option = Option(help=meaning if default is None else f"{meaning} Default: {default}.")
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

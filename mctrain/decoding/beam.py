@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mctrain.decoding.scorers import Scorer
+from mctrain.kernels.upload import upload
 from mctrain.models.ctc_output import CtcOutput
 from mctrain.models.transducer import Transducer
 from mctrain.text import BLANK
@@ -47,16 +48,35 @@ def beam_search(
     unknown: int,
     scorers: Sequence[Scorer] = (),
 ) -> list[list[tuple[list[int], float]]]:
-    """For each row of (B, T, D), up to K lists of tokens with their scores, the best first."""
+    """For each row of (B, T, D), up to K lists of tokens with their scores, the best first.
+
+    With `lengths` on the host, it waits for the device only at the end, to read the results.
+    """
     order = lengths.argsort(descending=True, stable=True)  # so that finished rows drop off the end
-    encoded, device = encoded[order.to(encoded.device)], encoded.device
-    if isinstance(output, Transducer):
-        heard, context = output.encoder_projection(encoded), output.predictor.start(1)[0]
-    else:
-        heard, context = output(encoded), torch.tensor([BLANK], device=device)
-    beam, totals = _start(len(order), width, context, scorers), encoded.new_empty(len(order), width)
     alive = (lengths > torch.arange(int(lengths.max()) + 1)[:, None]).sum(dim=1).tolist()
-    choices = torch.zeros(len(alive) - 1, len(order), width, dtype=torch.int64, device=device)
+    encoded = encoded.index_select(0, *upload(encoded.device, order))
+    scorers = [scorer.on(encoded.device) for scorer in scorers]
+    choices, totals, vocabulary = _search(output, encoded, alive, width, unknown, scorers)
+    beams = _trace_back(choices.cpu().numpy(), totals.cpu().numpy(), alive, vocabulary)
+    return [beams[row] for row in order.argsort().tolist()]
+
+
+def _search(
+    output: Transducer | CtcOutput,
+    encoded: Tensor,
+    alive: list[int],
+    width: int,
+    unknown: int,
+    scorers: Sequence[Scorer],
+) -> tuple[Tensor, Tensor, int]:
+    """Return the choices (T, B, K), the final scores and V. Frame t has `alive[t]` rows."""
+    size, device = len(encoded), encoded.device
+    if isinstance(output, Transducer):
+        frames, context = output.encoder_projection(encoded), output.predictor.start(1)[0]
+    else:
+        frames, context = output(encoded), torch.full((1,), BLANK, device=device)
+    beam, totals = _start(size, width, context, scorers), torch.empty(size, width, device=device)
+    choices = torch.zeros(len(alive) - 1, size, width, dtype=torch.int64, device=device)
     vocabulary = 1
     for frame, rows in enumerate(alive):
         if rows < len(beam.key):
@@ -64,20 +84,20 @@ def beam_search(
             beam = beam.first(rows)
         if not rows:
             break
-        log_probs = heard[:rows, frame, None]
+        log_probs = frames[:rows, frame, None]
         if isinstance(output, Transducer):
             log_probs = output.join(log_probs, output.predictor(beam.contexts)).log_softmax(dim=2)
         vocabulary, is_ctc = log_probs.shape[2], isinstance(output, CtcOutput)
         beam, choices[frame, :rows] = _advance(beam, log_probs, is_ctc, unknown, scorers)
-    found = _trace_back(choices.cpu().numpy(), totals.cpu().numpy(), alive, vocabulary)
-    return [found[row] for row in order.argsort().tolist()]
+    return choices, totals, vocabulary
 
 
 def _start(size: int, width: int, context: Tensor, scorers: Sequence[Scorer]) -> _Beam:
     nothing = torch.full((size, width), -torch.inf, device=context.device)
     by_blank, key = nothing.clone(), context.new_ones(size, width)
     by_blank[:, 0] = 0
-    states = context.new_tensor([scorer.start for scorer in scorers]).expand(size, width, -1)
+    starts = np.array([scorer.start for scorer in scorers], np.int64)
+    states = upload(context.device, starts)[0].expand(size, width, -1)
     contexts = context.expand(size, width, -1)
     return _Beam(by_blank, nothing, torch.zeros_like(nothing), contexts, key, -key, states)
 
@@ -111,7 +131,8 @@ def _advance(
     if scorers:
         bonuses, next_states = _consult(beam, scorers)
         choice = (flat + bonuses).topk(width).indices
-        bonus, states = bonuses.gather(1, choice), next_states.take_along_dim(choice[..., None], 1)
+        bonus = bonuses.gather(1, choice)
+        states = torch.stack([x.gather(1, choice) for x in next_states], dim=2)
     else:
         choice, bonus, states = flat.topk(width).indices, beam.bonus, beam.states
     parent, token, score = choice // vocabulary, choice % vocabulary, flat.gather(1, choice)
@@ -133,22 +154,21 @@ def _advance(
     return following, choice
 
 
-def _consult(beam: _Beam, scorers: Sequence[Scorer]) -> tuple[Tensor, Tensor]:
-    """Each candidate's bonus (B, K*V) and states (B, K*V, scorers)."""
-    states = beam.states.flatten(0, 1).cpu().numpy()
-    scores, following = zip(*(s.expand(states[:, n]) for n, s in enumerate(scorers)), strict=True)
-    added, reached = np.sum(scores, axis=0), np.stack(following, axis=2)
-    added[:, BLANK], reached[:, BLANK] = 0, states
-    bonuses = torch.from_numpy(added).to(beam.bonus) + beam.bonus.reshape(-1, 1)
-    size, next_states = len(beam.key), torch.from_numpy(reached).to(beam.key)
-    return bonuses.reshape(size, -1), next_states.reshape(size, -1, len(scorers))
+def _consult(beam: _Beam, scorers: Sequence[Scorer]) -> tuple[Tensor, list[Tensor]]:
+    """Each candidate's bonus, and its state in each scorer. All are (B, K*V)."""
+    size, bonuses, next_states = len(beam.key), beam.bonus.reshape(-1, 1), []
+    for scorer, states in zip(scorers, beam.states.flatten(0, 1).split(1, dim=1), strict=True):
+        scores, following = scorer.step(states)
+        scores[:, BLANK], following[:, BLANK] = 0, states[:, 0]
+        bonuses = scores.add_(bonuses)
+        next_states.append(following.view(size, -1))
+    return bonuses.view(size, -1), next_states
 
 
 def _final_scores(beam: _Beam, scorers: Sequence[Scorer], first_row: int) -> Tensor:
     scores = (beam.total + beam.bonus)[first_row:]
-    states = beam.states[first_row:].flatten(0, 1).cpu().numpy()
-    for number, scorer in enumerate(scorers):
-        scores += torch.from_numpy(scorer.final(states[:, number])).to(scores).view_as(scores)
+    for scorer, states in zip(scorers, beam.states[first_row:].unbind(2), strict=True):
+        scores += scorer.final(states)
     return scores
 
 
@@ -159,9 +179,9 @@ def _trace_back(
     member, rows = ranking.copy(), np.arange(len(totals))[:, None]
     tokens = np.zeros_like(choices)
     for frame in reversed(range(len(choices))):
-        own = slice(alive[frame])
-        member[own], tokens[frame, own] = np.divmod(
-            choices[frame][rows[own], member[own]], vocabulary
+        active = slice(alive[frame])
+        member[active], tokens[frame, active] = np.divmod(
+            choices[frame][rows[active], member[active]], vocabulary
         )
     return [
         [

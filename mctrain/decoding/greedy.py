@@ -1,14 +1,18 @@
 """The quickest search of each kind of output: greedy for a transducer, else the best path."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from mctrain.graphs import best_paths
+from mctrain.kernels.upload import upload
 from mctrain.models.ctc_output import CtcOutput
 from mctrain.models.transducer import Transducer
 from mctrain.text import BLANK
 
 _LOOKAHEAD = 4  # frames joined at once. Most are blank, and a blank changes nothing
+_DEVICE_LOOKS, _HOST_LOOKS = 3, 10  # at how far the rows have come. On a device, each is a wait.
 
 
 def greedy(
@@ -20,21 +24,37 @@ def greedy(
     Each row moves on to its own next token, so there are far fewer steps than frames.
     """
     size, frames, _ = encoded.shape
-    encoder_out, lengths = model.encoder_projection(encoded), lengths.to(encoded.device)[:, None]
+    longest, encoder_out = int(lengths.max()) if size else 0, model.encoder_projection(encoded)
+    [lengths] = upload(encoded.device, lengths[:, None])
     emitted = contexts.new_zeros(size, frames + 1)  # rows that emit nothing write to the last
     rows, ahead = (torch.arange(n, device=encoded.device) for n in (size, _LOOKAHEAD))
     frame = torch.zeros_like(lengths)
-    while (frame < lengths).any():
+    for _ in _steps(longest, lengths, frame):
         window = frame + ahead
-        heard = encoder_out[rows[:, None], window.clamp(max=frames - 1)]
-        best = model.join(heard, model.predictor(contexts)[:, None]).argmax(dim=2)
+        frames_ahead = encoder_out[rows[:, None], window.clamp(max=frames - 1)]
+        best = model.join(frames_ahead, model.predictor(contexts)[:, None]).argmax(dim=2)
         is_token = (best != BLANK) & (best != unknown) & (window < lengths)
         emits, first = is_token.max(dim=1, keepdim=True)
         token = best.gather(1, first)
         emitted.scatter_(1, (frame + first).where(emits, frames), token)
         contexts = torch.cat([contexts[:, 1:], token], dim=1).where(emits, contexts)
-        frame = frame + (first + 1).where(emits, _LOOKAHEAD)
+        frame += (first + 1).where(emits, _LOOKAHEAD)
     return emitted[:, :frames], contexts
+
+
+def _steps(longest: int, lengths: Tensor, frame: Tensor) -> Iterator[int]:
+    """Yield until the caller has moved each `frame` to its length, with a few looks at them.
+
+    A step takes from one frame to `_LOOKAHEAD`. So each look is followed by the steps that must
+    still come, and the last by all that may. Steps past a row's end change nothing.
+    """
+    remaining = longest
+    for _ in range(_HOST_LOOKS if frame.is_cpu else _DEVICE_LOOKS):
+        if remaining <= 1:
+            break
+        yield from range(-(-remaining // _LOOKAHEAD))
+        remaining = int((lengths - frame).max())
+    yield from range(remaining)
 
 
 def best_path(model: CtcOutput, encoded: Tensor, lengths: Tensor) -> list[list[int]]:

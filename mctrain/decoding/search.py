@@ -18,13 +18,16 @@ from mctrain.text import BLANK
 
 
 class Search:
+    """Decodes the encoder's output with one output of `head`, as `config` says."""
+
     def __init__(self, head: Head, config: SearchConfig) -> None:
         self.head, self.config, self.output = head, config, head.output(config.output)
+        is_wider = config.beam not in (1, SearchConfig.beam)
         has_beam = isinstance(self.output, Transducer) or self.output.is_plain
-        if not has_beam and (config.lm or config.phrases or config.n_best > 1):
+        if not has_beam and (config.lm or config.phrases or config.n_best > 1 or is_wider):
             raise UserError(
                 "an LF-MMI output or another topology than standard is decoded by its exact best "
-                "path, which takes no language model, phrases or n-best."
+                "path, which takes no beam, language model, phrases or n-best."
             )
         self.scorers = _scorers(head, config)
         self._uses_beam = has_beam and (config.beam > 1 or bool(self.scorers))
@@ -40,10 +43,10 @@ class Search:
             return list(map(self._best_of, beams))
         if isinstance(output, Transducer):
             contexts = output.predictor.start(len(encoded))
-            found = greedy(output, encoded, lengths, contexts, unknown)[0].tolist()
+            tokens = greedy(output, encoded, lengths, contexts, unknown)[0].tolist()
         else:
-            found = best_path(output, encoded, lengths)
-        return [self._spelt([t for t in row if t not in (BLANK, unknown)]) for row in found]
+            tokens = best_path(output, encoded, lengths)
+        return [self._spelt([t for t in row if t not in (BLANK, unknown)]) for row in tokens]
 
     def _best_of(self, beam: list[tuple[list[int], float]]) -> Hypothesis:
         """Two spellings of one text are one entry of the n best."""
@@ -63,13 +66,13 @@ def _scorers(head: Head, config: SearchConfig) -> list[Scorer]:
     """Their modules are imported only if needed, since numba is slow to load."""
     scorers = []
     if config.lm:
-        from mctrain.decoding.scorers.fusion import language_model
+        from mctrain.decoding.scorers.language_model import language_model
 
         scorers.append(language_model(Path(config.lm), head, config.lm_weight, config.token_bonus))
     if phrases := config.phrases:
-        from mctrain.decoding.scorers.hotwords import Phrases
+        from mctrain.decoding.scorers.hotwords import boosted_phrases
 
         if isinstance(phrases, str | PathLike):
             phrases = [line for _, line in numbered_lines(Path(phrases))]
-        scorers.append(Phrases(phrases, head, config.boost))
+        scorers.append(boosted_phrases(phrases, head, config.boost))
     return scorers

@@ -1,7 +1,7 @@
 """The settings of a search. They need no torch, so the command line can show and check them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -12,6 +12,13 @@ if TYPE_CHECKING:
     from mctrain.models.encoder import Chunking, Encoder
 
 _MAX_BEAM = 256
+# Settings that do nothing without another, and what to say then.
+_NEEDS = {
+    "lm_weight": ("lm", "a language model's weight needs a language model: give --lm."),
+    "token_bonus": ("lm", "a token bonus needs a language model: give --lm."),
+    "boost": ("phrases", "a boost needs phrases: give --phrases."),
+    "left_context_ms": ("chunk_ms", "a left context needs a chunk: give --chunk-ms."),
+}
 
 
 @dataclass(frozen=True)
@@ -24,16 +31,23 @@ class SearchConfig:
     token_bonus: float = 1.0  # with a language model, which would otherwise favour silence
     phrases: str | PathLike[str] | Sequence[str] | None = None  # a file with one a line, or a list
     boost: float = 1.5  # for each token of a phrase
-    chunk_ms: int | None = None  # hear the audio as a stream with this chunk would
+    chunk_ms: int | None = None  # decode as a stream with chunks of this length would
     left_context_ms: int = 2560
 
     def __post_init__(self) -> None:
         require(1 <= self.beam <= _MAX_BEAM, "beam", f"from 1 to {_MAX_BEAM}", self.beam)
         require(1 <= self.n_best <= self.beam, "n_best", "from 1 to the beam", self.n_best)
-        if self.chunk_ms is None and self.left_context_ms != SearchConfig.left_context_ms:
-            raise UserError("a left context needs a chunk: give --chunk-ms.")
+        self.check_used([x for x in _NEEDS if getattr(self, x) != getattr(SearchConfig, x)])
+        for name in ("lm", "phrases"):
+            require(getattr(self, name) != "", name, "a file's name", "''")
         for name in ("lm_weight", "token_bonus", "boost"):
             require(math.isfinite(getattr(self, name)), name, "finite", getattr(self, name))
+
+    def check_used(self, given: Collection[str]) -> None:
+        """Refuse any of the settings named in `given` that would have no effect."""
+        for name, (needed, message) in _NEEDS.items():
+            if name in given and getattr(self, needed) is None:
+                raise UserError(message)
 
     def chunking(self, encoder: "Encoder") -> "Chunking | None":
         if self.chunk_ms is None:

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from mctrain.cli.search_options import search_options
 from mctrain.decoding.beam import beam_search
-from mctrain.decoding.scorers.fusion import language_model
-from mctrain.decoding.scorers.hotwords import Phrases
+from mctrain.decoding.scorers.hotwords import boosted_phrases
+from mctrain.decoding.scorers.language_model import language_model
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
@@ -80,11 +81,11 @@ def exact_score(output, encoded, tokens):
 
 
 def scored(scorer, tokens):
-    state, total = np.array([scorer.start]), 0
+    state, total = torch.tensor([[scorer.start]]), 0
     for token in tokens:
-        scores, states = scorer.expand(state)
-        total, state = total + scores[0, token], states[:, token]
-    return total + scorer.final(state)[0]
+        scores, states = scorer.step(state)
+        total, state = total + scores[0, token], states[:, token, None]
+    return float(total + scorer.final(state))
 
 
 @pytest.mark.parametrize("name", ["transducer", "ctc"])
@@ -96,7 +97,9 @@ def test_a_beam_that_holds_everything_gives_each_transcript_its_exact_score(
     (tmp_path / "text").write_text("ab a\nb b a")
     models = (language_model(tmp_path / file, head, 0.5, 0.2) for file in ("lm.arpa", "text"))
     scorers = [
-        scorer for n, scorer in enumerate([Phrases(["ab"], head, 1), *models]) if n in chosen
+        scorer
+        for n, scorer in enumerate([boosted_phrases(["ab"], head, 1), *models])
+        if n in chosen
     ]
     encoded, lengths, output = torch.randn(3, 4, 6), torch.tensor([2, 4, 0]), head.output(name)
     *beams, empty = beam_search(output, encoded, lengths, 125, 1, scorers)
@@ -117,14 +120,16 @@ def test_a_beam_that_holds_everything_gives_each_transcript_its_exact_score(
 def test_a_row_gets_the_same_n_best_in_any_batch(head, name):
     search = Search(head, SearchConfig(name, beam=4, n_best=3, phrases=["ba"]))
     encoded, lengths = torch.randn(4, 180, 6), torch.tensor([40, 180, 1, 79])
-    for found, row, length in zip(search(encoded, lengths), encoded, lengths, strict=True):
+    for result, row, length in zip(search(encoded, lengths), encoded, lengths, strict=True):
         [alone] = search(row[None, :length], length[None])
-        assert [h.tokens for h in (found, *found.alternatives)] == [
+        assert [h.tokens for h in (result, *result.alternatives)] == [
             h.tokens for h in (alone, *alone.alternatives)
         ]
-        assert found.score == pytest.approx(alone.score, abs=1e-3)
+        assert result.score == pytest.approx(alone.score, abs=1e-3)
         assert (
-            len({h.text for h in (found, *found.alternatives)}) == 1 + len(found.alternatives) <= 3
+            len({h.text for h in (result, *result.alternatives)})
+            == 1 + len(result.alternatives)
+            <= 3
         )
 
 
@@ -140,7 +145,7 @@ def test_a_beam_of_one_is_greedy_search(head):
 @either_mark
 def test_each_whole_occurrence_of_a_phrase_earns_its_bonus(head):
     phrases, rng = ["a", "a ab", "ab a b", "b b"], np.random.default_rng(0)
-    scorer = Phrases(phrases, head, 2)
+    scorer = boosted_phrases(phrases, head, 2)
     for _ in range(200):
         words = rng.choice(["A", "B", "AB", "BA"], rng.integers(7)).tolist()
         spans = (
@@ -162,8 +167,8 @@ def test_each_whole_occurrence_of_a_phrase_earns_its_bonus(head):
 @either_mark
 def test_a_model_of_words_backs_off_as_arpa_says(head, tmp_path, text, log10):
     (tmp_path / "lm").write_bytes(b"\xef\xbb\xbf" + ARPA.replace("\n", "\r\n").encode())
-    found = scored(language_model(tmp_path / "lm", head, 1, 0), head.tokenizer.encode(text))
-    assert found == pytest.approx(log10 * math.log(10), abs=1e-4)
+    result = scored(language_model(tmp_path / "lm", head, 1, 0), head.tokenizer.encode(text))
+    assert result == pytest.approx(log10 * math.log(10), abs=1e-4)
 
 
 def test_a_model_of_tokens_is_read_by_its_pieces(head, tmp_path):
@@ -174,20 +179,19 @@ def test_a_model_of_tokens_is_read_by_its_pieces(head, tmp_path):
         .replace("▁b", "A")
         .replace("ab", "A")
     )
-    found = scored(language_model(tmp_path / "lm", head, 1, 0), head.tokenizer.encode("A"))
-    assert found == pytest.approx(-0.95 * math.log(10), abs=1e-4)
+    result = scored(language_model(tmp_path / "lm", head, 1, 0), head.tokenizer.encode("A"))
+    assert result == pytest.approx(-0.95 * math.log(10), abs=1e-4)
 
 
 def test_a_model_from_text_is_normalised_after_any_history_and_prefers_its_text(head, tmp_path):
     (tmp_path / "text").write_text("ab a, ab\n\nAB b\n" * 3 + "ba\n")
     scorer, rng = language_model(tmp_path / "text", head, 1, 0), np.random.default_rng(0)
-    states = np.full(50, scorer.start)
+    states = torch.full((50, 1), scorer.start)
     for _ in range(8):
-        scores, following = scorer.expand(states)
-        assert np.exp(scores[:, 1:]).sum(axis=1) + np.exp(scorer.final(states)) == pytest.approx(
-            1, abs=1e-5
-        )
-        states = following[np.arange(50), rng.integers(2, 5, 50)]
+        scores, following = scorer.step(states)
+        totals = scores[:, 1:].exp().sum(1) + scorer.final(states[:, 0]).exp()
+        assert totals.numpy() == pytest.approx(1, abs=1e-5)
+        states = following.gather(1, torch.from_numpy(rng.integers(2, 5, (50, 1))))
     assert (
         scored(scorer, head.tokenizer.encode("AB B"))
         > scored(scorer, head.tokenizer.encode("B AB")) + 3
@@ -215,3 +219,43 @@ def test_a_model_is_read_again_only_when_its_file_changes(head, tmp_path):
     path.write_text("b b b b")
     tokens = head.tokenizer.encode("B B")
     assert scored(language_model(path, head, 1, 0), tokens) > scored(first, tokens)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Its lines look like this:\n\\1-grams:\nngram 9=9\n" + "A long preamble.\n" * 200 + ARPA,
+        ARPA + "A note at the end.\n",
+        ARPA.replace("-1.1\tb", "-1.1\tb\n-3\tb\xa0a\t-1\n-3\t\xa0\t0").replace("1=6", "1=8"),
+    ],
+    ids=["preamble", "postscript", "no-break space"],
+)
+def test_comments_and_odd_words_leave_a_model_as_it_was(head, tmp_path, content):
+    (tmp_path / "lm").write_text(content, encoding="utf-8")
+    result = scored(language_model(tmp_path / "lm", head, 1, 0), head.tokenizer.encode("B"))
+    assert result == pytest.approx((-0.3 - 1.1 - 0.9) * math.log(10), abs=1e-4)
+
+
+def test_what_a_head_cannot_spell_is_named_or_refused(head, tmp_path, capsys):
+    boosted_phrases(["ab", "xyz", "?!"], head, 1)
+    (tmp_path / "lm").write_text(ARPA.replace("\tb\n", "\tzoo\n"))
+    language_model(tmp_path / "lm", head, 1, 0)
+    said = capsys.readouterr().err
+    assert all(name in said for name in ("'xyz'", "'?!'", "1 of the 3 words", "'zoo'"))
+    with pytest.raises(UserError, match="cannot spell 'xyz'"):
+        boosted_phrases(["xyz"], head, 1)
+    (tmp_path / "text").write_text("some other language\n")
+    with pytest.raises(UserError, match="text has few or no words"):
+        language_model(tmp_path / "text", head, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "needed"), [("lm_weight", "--lm"), ("token_bonus", "--lm"), ("boost", "--phrases")]
+)
+def test_a_setting_that_would_do_nothing_is_refused(name, needed):
+    with pytest.raises(UserError, match=f"give {needed}"):
+        SearchConfig(**{name: 0.7})
+    command = search_options()(lambda search: None)
+    typed = dict.fromkeys(vars(SearchConfig())) | {name: getattr(SearchConfig, name)}
+    with pytest.raises(UserError, match=f"give {needed}"):
+        command(**typed)

@@ -29,9 +29,9 @@ def test_a_batch_decodes_as_each_row_does_alone(context):
         torch.nn.init.normal_(weights)
     encoded, lengths = torch.randn(4, 50, 8), torch.tensor([40, 0, 50, 1])
     search = Search(head, SearchConfig(beam=1))
-    found = search(encoded, lengths)
+    decoded = search(encoded, lengths)
     expected = [one_at_a_time(head, row[:n]) for row, n in zip(encoded, lengths, strict=True)]
-    assert [hypothesis.tokens for hypothesis in found] == expected
+    assert [hypothesis.tokens for hypothesis in decoded] == expected
     assert 5 < len(expected[2]) < 50
     with torch.no_grad():
         head.output().joiner.bias[tokenizer.unknown] = 1000

@@ -16,7 +16,8 @@ from triton.backends.compiler import GPUTarget
 
 from mctrain.graphs import ctc_topology, total_scores
 from mctrain.kernels import gpu
-from mctrain.losses import ctc_loss, rnnt_loss
+from mctrain.kernels.trie import TrieTables
+from mctrain.losses import ctc_loss, rnnt_loss, simple_rnnt_loss
 from tests.kernels.counting import counting
 from tests.losses.problems import Problem
 
@@ -27,6 +28,7 @@ def transducers(shapes, dtype):
     full = rnnt_loss(problem.logits(), *problem.transcripts, variant="modified", reduction="sum")
     (step.simple + step.pruned + full + problem.fused(step.ranges, reduction="sum")).backward()
     ctc_loss(problem.am_and_lm()[0], *problem.transcripts).sum().backward()
+    simple_rnnt_loss(*problem.am_and_lm(), *problem.transcripts, lm_scale=0.25)
 
 
 def graphs_and_paths(shapes, dtype):
@@ -35,6 +37,9 @@ def graphs_and_paths(shapes, dtype):
     for semiring in "log", "max":
         total_scores(ctc_topology("eesen", 500), scores.requires_grad_(), frames, semiring)
     gpu.forward_backward(scores, scores, None, frames.to("meta"), frames.to("meta"), 7, False, True)
+    nodes = frames.to("meta")
+    trie = TrieTables(nodes, nodes, scores.float(), nodes, scores.float(), -1.0 * len(frames))
+    gpu.trie_step(trie, nodes, nodes), gpu.trie_expand(trie, nodes, len(frames))
 
 
 def rarer_variants(shapes):

@@ -28,6 +28,7 @@ def test_kernel_and_loss_tests_pass_in_the_interpreter():
         "tests/losses",
         "tests/graphs",
         "tests/lattice",
+        "tests/decoding",
         "-k",
         "interpreted",
         interpret=True,
@@ -38,11 +39,11 @@ def test_kernel_and_loss_tests_pass_in_the_interpreter():
 
 def test_every_kernel_compiles_once_for_sm_80_and_sm_90_and_spills_no_register():
     paths = (ROOT / "mctrain/kernels/gpu").glob("*.py")
-    tested_elsewhere = {"depthwise", "optimizer"}
+    tested_elsewhere = {"depthwise", "attention"}
     sources = "".join(path.read_text() for path in paths if path.stem not in tested_elsewhere)
     names = re.findall(r"@kernel\(.*\)\ndef (\w+)", sources)
     report = python("tests.kernels.compile_ahead", "80", "90", interpret=False)
     binaries = [line.split() for line in report.splitlines()]
-    assert len(names) == 18
+    assert len(names) == 19
     assert {(name, sm) for name, sm, *_ in binaries} == set(product(names, ("80", "90")))
     assert [row for row in binaries if row[3] != "0"] == []

@@ -1,116 +1,106 @@
-"""Shallow fusion with an n-gram model, of tokens or of words."""
-
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
+"""Shallow fusion with an n-gram model, of tokens or of units of text."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from mctrain.decoding.scorers import Scorer
-from mctrain.decoding.scorers.ngrams import END, START, Ngrams, estimate, read_arpa
-from mctrain.decoding.scorers.trie import Trie, padded
-from mctrain.errors import UserError
-from mctrain.files import numbered_lines, stamp
-from mctrain.models.head import Head
-from mctrain.text import WORD_MARK
-
-_ORDER = 4  # of a model that is estimated from text
-_MAX_WORD_TOKENS = 50
+from mctrain.decoding.scorers import Scorer, of_tokens
+from mctrain.decoding.scorers.characters import Alphabet
+from mctrain.decoding.scorers.ngrams import END, START, Ngrams
+from mctrain.decoding.scorers.trie import Trie, padded, step
+from mctrain.text.tokenizer import Tokenizer
 
 
-def language_model(path: Path, head: Head, weight: float, bonus: float) -> Scorer:
-    """From an ARPA file, or else from a text file with a sentence on each line."""
-    return _read(path, stamp(path.absolute()), head, weight, bonus)
-
-
-@lru_cache(maxsize=1)  # Python users call `transcribe` for each file
-def _read(path: Path, version: object, head: Head, weight: float, bonus: float) -> Scorer:
-    first_lines = (line for _, line in islice(numbered_lines(path), 100))
-    if "\\data\\" in first_lines or ".arpa" in path.name.lower():
-        ngrams = read_arpa(path)
-    else:
-        sentences = (head.rules(line) for _, line in numbered_lines(path))
-        ngrams = estimate(sentences, head.tokenizer, _ORDER)
-    is_of_tokens = any(symbol.startswith(WORD_MARK) for symbol in ngrams.symbols)
-    try:
-        return (TokenModel if is_of_tokens else WordModel)(ngrams, head, weight, bonus)
-    except UserError as error:
-        raise UserError(f"{path} {error}") from error
-
-
-class TokenModel:
+class _NgramModel(Scorer):
     """Each token scores `weight` times its log-probability, plus `bonus`."""
 
-    def __init__(self, ngrams: Ngrams, head: Head, weight: float, bonus: float) -> None:
-        self.trie, self.weight, self.bonus = ngrams.trie, weight, bonus
-        numbers = {symbol: n for n, symbol in enumerate(ngrams.symbols)}
-        self._absent = len(numbers)
-        self._end = numbers.get(END, self._absent)
-        self.start = self.trie.after(numbers.get(START, self._absent))
-        self._prepare(numbers, head)
+    def __init__(self, ngrams: Ngrams, weight: float, bonus: float) -> None:
+        self._ngrams, self._weight, self._bonus = ngrams.trie.tables(), weight, bonus
+        self._absent, self._end = len(ngrams.symbols), ngrams.label(END)
+        self.start = ngrams.trie.after(ngrams.label(START))
 
-    def _prepare(self, numbers: dict[str, int], head: Head) -> None:
-        self._labels = np.array([numbers.get(p, self._absent) for p in head.tokenizer.pieces])
-        if np.count_nonzero(self._labels != self._absent) < len(numbers) / 2:
-            raise UserError(f"is of other tokens than those of head {head.name}.")
-
-    def expand(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores, following = self.trie.expand(states, self._absent + 1)
-        return self.weight * scores[:, self._labels] + self.bonus, following[:, self._labels]
-
-    def final(self, states: np.ndarray) -> np.ndarray:
-        return self.weight * self.trie.step(states, self._end)[0]
+    def final(self, states: Tensor) -> Tensor:
+        return self._weight * step(self._ngrams, states, torch.full_like(states, self._end))[0]
 
 
-class WordModel(TokenModel):
+class TokenModel(_NgramModel):
+    """The n-grams' symbols are the tokenizer's pieces. A state is a node of the n-grams."""
+
+    def __init__(
+        self, ngrams: Ngrams, tokenizer: Tokenizer | Alphabet, weight: float, bonus: float
+    ) -> None:
+        super().__init__(ngrams, weight, bonus)
+        self._labels = torch.tensor(list(map(ngrams.label, tokenizer.pieces)))
+
+    def step(self, states: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if tokens is None:
+            labels = self._labels.expand(len(states), -1)
+            scores, nodes = (
+                x.gather(1, labels) for x in step(self._ngrams, states, self._absent + 1)
+            )
+        else:
+            scores, nodes = step(self._ngrams, states, self._labels.take(tokens))
+        return scores.mul_(self._weight).add_(self._bonus), nodes
+
+
+class WordModel(_NgramModel):
     """A word is scored when it ends, and until then as the likeliest one that it could become.
 
-    A state is a node of the n-grams and a node of the words' spellings.
+    `spellings` has the tokens of each label that can be spelt. A state is a node of the n-grams and
+    a node of the spellings.
     """
 
-    def _prepare(self, numbers: dict[str, int], head: Head) -> None:
-        spellings, is_closed = {}, head.tokenizer.closing_mark is not None
-        for word, number in numbers.items():
-            tokens = head.tokenizer.encode(text := head.rules(word))
-            usable = 0 < len(tokens) <= _MAX_WORD_TOKENS and head.tokenizer.unknown not in tokens
-            if usable and " " not in text and not word.startswith("<"):
-                spellings[number] = tokens[:-1] if is_closed else tokens
-        if not spellings:
-            raise UserError(f"has no word that head {head.name} can spell.")
-        self._spelling, ends = Trie.of(padded(list(spellings.values())))
-        self._lost = len(self._spelling.parent)  # the node of all that spells no word
+    def __init__(
+        self,
+        ngrams: Ngrams,
+        spellings: dict[int, list[int]],
+        tokenizer: Tokenizer | Alphabet,
+        weight: float,
+        bonus: float,
+    ) -> None:
+        super().__init__(ngrams, weight, bonus)
+        is_closed = tokenizer.closing_mark is not None
+        trie, ends = Trie.of(padded([row[:-1] if is_closed else row for row in spellings.values()]))
+        self._lost = len(trie.parent)  # the node of all that spells no word
         words = np.array(list(spellings))
-        unigrams = self.trie.step(np.zeros_like(words), words)[0]
+        unigrams = ngrams.trie.step(np.zeros_like(words), words)[0]
         order = unigrams.argsort()  # of words that the rules make the same, the likeliest stays
-        self._word = np.full(self._lost + 1, self._absent)
-        self._hope = np.full(self._lost + 1, -np.inf, np.float32)
-        self._word[ends[order]], self._hope[ends[order]] = words[order], unigrams[order]
-        for level in reversed(self._spelling.levels):
-            np.maximum.at(self._hope, self._spelling.parent[level], self._hope[level])
-        self._hope[[0, self._lost]] = 0, self.trie.miss
-        self._starts_word = np.array(head.tokenizer.starts_word)
-        root = np.zeros(1, np.int64)  # to which a mark that closes a word leads back
-        self._first_nodes = root if is_closed else self._children(root)
+        word, best = np.full(self._lost + 1, self._absent), np.full(self._lost + 1, -np.inf)
+        word[ends[order]], best[ends[order]] = words[order], unigrams[order]
+        for level in reversed(trie.levels):
+            np.maximum.at(best, trie.parent[level], best[level])
+        best[[0, self._lost]] = 0, ngrams.trie.miss
+        self._word, self._lookahead = torch.from_numpy(word), torch.from_numpy(best).float()
+        self._spelling, self._parent = trie.tables(), torch.from_numpy(trie.parent.copy())
+        self._parent[0] = -1
+        self._starts_word = torch.tensor(tokenizer.starts_word)
+        # A mark that closes a word leads back to the root.
+        first_nodes = self._children(torch.zeros(1, 1, dtype=torch.int64), None)[0]
+        self._first_nodes = torch.zeros_like(first_nodes) if is_closed else first_nodes
         self.start *= self._lost + 1
 
-    def expand(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        history, node = np.divmod(states, self._lost + 1)
-        ending, after = self._end_word(history, node)
-        nodes = np.where(self._starts_word, self._first_nodes, self._children(node))
-        scores = self._hope[nodes] - self._hope[node, None] + self._starts_word * ending[:, None]
-        histories = np.where(self._starts_word, after[:, None], history[:, None])
-        return self.weight * scores + self.bonus, histories * (self._lost + 1) + nodes
+    def step(self, states: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        history, node, ending, after = self._end_word(states)
+        starts, count = of_tokens(self._starts_word, tokens), self._lost + 1
+        nodes = of_tokens(self._first_nodes, tokens).where(starts, self._children(node, tokens))
+        scores = (
+            self._lookahead.take(nodes).sub_(self._lookahead.take(node)).addcmul_(ending, starts)
+        )
+        following = nodes.add_(history, alpha=count).addcmul_((after - history) * count, starts)
+        return scores.mul_(self._weight).add_(self._bonus), following
 
-    def final(self, states: np.ndarray) -> np.ndarray:
-        history, node = np.divmod(states, self._lost + 1)
-        ending, after = self._end_word(history, node)
-        return self.weight * (ending - self._hope[node]) + super().final(after)
+    def final(self, states: Tensor) -> Tensor:
+        _, node, ending, after = self._end_word(states)
+        return self._weight * (ending - self._lookahead.take(node)) + super().final(after)
 
-    def _end_word(self, history: np.ndarray, node: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores, after = self.trie.step(history, self._word[node])
-        return scores * (node > 0), np.where(node > 0, after, history)
+    def _end_word(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the states' two nodes, the score for ending the word, and the history after it."""
+        history, node = states // (self._lost + 1), states % (self._lost + 1)
+        scores, after = step(self._ngrams, history, self._word.take(node))
+        has_word = node > 0
+        return history, node, scores * has_word, after.where(has_word, history)
 
-    def _children(self, nodes: np.ndarray) -> np.ndarray:
-        reached = self._spelling.expand(nodes % self._lost, len(self._starts_word))[1]
-        is_child = (reached > 0) & (self._spelling.parent[reached] == nodes[:, None])
-        return np.where(is_child, reached, self._lost)
+    def _children(self, nodes: Tensor, tokens: Tensor | None) -> Tensor:
+        labels = len(self._starts_word) if tokens is None else tokens
+        reached = step(self._spelling, nodes % self._lost, labels)[1]
+        return reached.masked_fill_(self._parent.take(reached) != nodes, self._lost)

@@ -6,11 +6,13 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import count
+from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 
+from mctrain.decoding.scorers.characters import Alphabet
 from mctrain.decoding.scorers.trie import PADDING, Trie
 from mctrain.errors import UserError
 from mctrain.files import numbered_lines
@@ -20,6 +22,10 @@ START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 _MAX_NGRAMS = 30_000_000
 _MAX_ORDER = 10
 _DISCOUNT = 0.75
+_DATA, _DATA_END = "\\data\\", "\\end\\"
+_MAX_PREAMBLE_LINES = 100_000
+_BLANKS = " \t\r\n"  # any other, such as U+00A0, is part of a word
+_FIELD = re.compile(f"[^{_BLANKS}]+")
 _COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
 _SECTION = re.compile(r"\\(\d+)-grams:")
 
@@ -31,14 +37,33 @@ class Ngrams:
     trie: Trie
     symbols: list[str]
 
+    def label(self, symbol: str) -> int:
+        """Return the label of `symbol`, or the one after the last, which no node has."""
+        return self._labels.get(symbol, len(self.symbols))
+
+    @cached_property
+    def _labels(self) -> dict[str, int]:
+        return {symbol: n for n, symbol in enumerate(self.symbols)}
+
+
+def is_arpa(path: Path) -> bool:
+    lines = (line for _, line in islice(numbered_lines(path), _MAX_PREAMBLE_LINES))
+    return ".arpa" in path.name.lower() or _DATA in lines
+
 
 def read_arpa(path: Path) -> Ngrams:
+    """All before `\\data\\` and after `\\end\\` is comment. Fields part at spaces and tabs."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     declared: dict[int, int] = {}
     labels, weights, order, padding = array("i"), array("f"), 0, [PADDING]
-    for number, line in numbered_lines(path):
+    lines = numbered_lines(path)
+    if _DATA not in (line for _, line in lines):
+        raise UserError(f"{path} is not an ARPA file: no line says {_DATA}.")
+    for number, line in lines:
+        if line == _DATA_END:
+            break
         if order and line[0] != "\\":
-            probability, *fields = line.split()
+            probability, *fields = line.split() if line.isascii() else _FIELD.findall(line)
             try:
                 if len(fields) - order not in (0, 1):
                     raise ValueError(f"expected a score, {order} word(s), and perhaps a backoff")
@@ -57,6 +82,8 @@ def read_arpa(path: Path) -> Ngrams:
             if (order := int(match[1])) not in declared:
                 raise UserError(f"{path}, line {number}: the header has no count of {order}-grams.")
             padding = [PADDING] * (max(declared) - order)
+        elif order:
+            raise UserError(f"{path}, line {number}: expected an n-gram, a section or {_DATA_END}.")
     if not weights or len(weights) != 2 * sum(declared.values()):
         raise UserError(
             f"{path} is not a whole ARPA file: it holds {len(weights) // 2:,} n-grams, "
@@ -81,7 +108,7 @@ def read_arpa(path: Path) -> Ngrams:
     return Ngrams(trie, list(numbers))
 
 
-def estimate(texts: Iterable[str], tokenizer: Tokenizer, order: int) -> Ngrams:
+def estimate(texts: Iterable[str], tokenizer: Tokenizer | Alphabet, order: int) -> Ngrams:
     """Interpolated Kneser-Ney over the tokens of normalised sentences."""
     start, end, stream = tokenizer.size, tokenizer.size + 1, array("i")
     for text in filter(None, texts):
@@ -108,8 +135,8 @@ def estimate(texts: Iterable[str], tokenizer: Tokenizer, order: int) -> Ngrams:
     spare = np.divide(_DISCOUNT * kinds, totals, out=np.ones(size), where=totals > 0)
     probability = np.full(size, 1 / tokenizer.size)  # blank is no token, and the end is one
     for level in trie.levels:
-        parent, own = trie.parent[level], (counts[level] - _DISCOUNT).clip(min=0)
-        probability[level] = own / totals[parent] + spare[parent] * probability[trie.link[level]]
+        parent, kept = trie.parent[level], (counts[level] - _DISCOUNT).clip(min=0)
+        probability[level] = kept / totals[parent] + spare[parent] * probability[trie.link[level]]
     trie.score[:], trie.backoff[:] = np.log(probability), np.log(spare)
     trie.miss = math.log(spare[0] / tokenizer.size)
     return Ngrams(trie, [*tokenizer.pieces, START, END])

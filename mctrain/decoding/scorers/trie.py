@@ -1,13 +1,16 @@
 """A trie of label sequences. A node that lacks a label falls back to its longest suffix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from mctrain.kernels.cpu import trie as kernels
+from mctrain import kernels
+from mctrain.kernels.trie import TrieTables
 
 PADDING = -1
 
@@ -44,18 +47,26 @@ class Trie:
         return cls(parent, label, levels), nodes
 
     def step(self, nodes: np.ndarray, labels: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-        own = np.array(np.broadcast_to(labels, len(nodes)))
-        return kernels.step(*self._tables(), np.ascontiguousarray(nodes), own)
+        """Return each node's score for its label, and the node that follows."""
+        columns = map(torch.tensor, np.broadcast_arrays(nodes, labels))
+        scores, following = step(self.tables(), *columns)
+        return scores.numpy(), following.numpy()
 
     def after(self, label: int) -> int:
         """The node to which one label leads from the root."""
         return int(self.step(np.zeros(1, np.int64), label)[1][0])
 
-    def expand(self, nodes: np.ndarray, labels: int) -> tuple[np.ndarray, np.ndarray]:
-        return kernels.expand(*self._tables(), np.ascontiguousarray(nodes), labels)
+    def tables(self) -> TrieTables:
+        arrays = self.first, self.label, self.score, self.link, self.backoff
+        return TrieTables._make([*map(torch.from_numpy, arrays), float(self.miss)])
 
-    def _tables(self) -> Iterator[object]:
-        yield from (self.first, self.label, self.score, self.link, self.backoff, float(self.miss))
+
+def step(trie: TrieTables, nodes: Tensor, labels: Tensor | int) -> tuple[Tensor, Tensor]:
+    """As `Scorer.step`, on any device. A number stands for all labels under it."""
+    backend = kernels.kernels_for(nodes.device)
+    if isinstance(labels, int):
+        return backend.trie_expand(trie, nodes[:, 0], labels)
+    return backend.trie_step(trie, nodes, labels)
 
 
 def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:

@@ -8,12 +8,13 @@ from mctrain.kernels.cpu.rows import gather_rows, scatter_rows
 from mctrain.kernels.cpu.simple import SimpleJoiner
 from mctrain.kernels.cpu.softmax import arc_scores, logit_gradients
 from mctrain.kernels.cpu.transducer import band_starts, forward_backward
+from mctrain.kernels.cpu.trie import trie_expand, trie_step
 from mctrain.kernels.cpu.viterbi import graph_trace, graph_viterbi
 from mctrain.kernels.reference import band_cells, place_trellis
 
 # Small enough to stay in cache, and for malloc to recycle rather than map fresh pages.
-GROUP_ELEMENTS = 2**21
-BLOCK_CELLS = 2**10
+GROUP_ELEMENTS = 2**22
+BLOCK_CELLS = 2**11
 HEADS_SHARE_GROUPS = False
 
 __all__ = [
@@ -38,4 +39,6 @@ __all__ = [
     "scatter_rows",
     "significant_cells",
     "storage_dtype",
+    "trie_expand",
+    "trie_step",
 ]

@@ -38,10 +38,10 @@ def pair_arcs(
 
     def number(a: _Integer, b: _Integer, moved: int) -> int:
         key = np.int64(a) << 32 | np.int64(b) << 1 | moved
-        found = numbers.setdefault(key, len(keys))
-        if found == len(keys):
+        state = numbers.setdefault(key, len(keys))
+        if state == len(keys):
             keys.append(key)
-        return found
+        return state
 
     def add(source: int, destination: int, left_arc: int, right_arc: int) -> None:
         for value in (

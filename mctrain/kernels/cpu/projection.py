@@ -42,12 +42,18 @@ class Projections(reference.Projections):
     def backward(self, rows: Tensor, logit_grad: Tensor, shares: Shares) -> Tensor:
         if not _suits_onednn(rows, shares):
             return super().backward(rows, logit_grad, shares)
-        layer, grad = shares[0][0], _rounded(logit_grad)
+        rows_grad, weight_grad = self.backward_products(shares[0][0], rows, logit_grad)
+        self._add(shares[0][0], weight_grad, logit_grad.sum(0))
+        return rows_grad
+
+    def backward_products(self, layer: int, rows: Tensor, logit_grad: Tensor) -> list[Tensor]:
+        """Return the gradients by `rows` and by the layer's weight."""
+        grad = _rounded(logit_grad)
         # oneDNN wants its first operand row by row, and torch transposes on one thread.
         columns = rows.new_empty(grad.shape[::-1])
         _transpose(grad, columns)
-        self._add(layer, _product(columns, _rounded(rows).T), columns.sum(1))
-        return _product(grad, self._packed_transposes[layer])[: len(rows)]
+        rows_grad = _product(grad, self._packed_transposes[layer])[: len(rows)]
+        return [rows_grad, _product(columns, _rounded(rows).T)]
 
     @cached_property
     def _packed(self) -> list[Tensor]:

@@ -1,15 +1,30 @@
-"""Steps through a trie with failure links, as of an n-gram model. Node 0 is the root.
-
-A node's children are `first[node]` to `first[node + 1]`, in the order of their labels.
-"""
+"""Steps through a trie with failure links."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from mctrain.kernels.cpu.launch import serial
+from mctrain.kernels.trie import TrieTables
+
+
+def trie_step(trie: TrieTables, nodes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    scores, following = _step(*_arrays(trie), nodes.numpy().ravel(), labels.numpy().ravel())
+    shape = nodes.shape
+    return torch.from_numpy(scores.reshape(shape)), torch.from_numpy(following.reshape(shape))
+
+
+def trie_expand(trie: TrieTables, nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    scores, following = _expand(*_arrays(trie), nodes.numpy().ravel(), count)
+    return torch.from_numpy(scores), torch.from_numpy(following)
+
+
+def _arrays(trie: TrieTables) -> list[object]:
+    return [x.numpy() if isinstance(x, Tensor) else x for x in trie]
 
 
 @serial
-def step(
+def _step(
     first: np.ndarray,
     label: np.ndarray,
     score: np.ndarray,
@@ -19,7 +34,6 @@ def step(
     nodes: np.ndarray,
     labels: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's score for one label, and the node that follows. The root's failure is `miss`."""
     scores, following = np.zeros(len(nodes), np.float32), np.zeros(len(nodes), np.int64)
     for n, node in enumerate(nodes):
         while True:
@@ -36,7 +50,7 @@ def step(
 
 
 @serial
-def expand(
+def _expand(
     first: np.ndarray,
     label: np.ndarray,
     score: np.ndarray,
@@ -46,7 +60,6 @@ def expand(
     nodes: np.ndarray,
     count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `step`, for each of the first `count` labels."""
     scores = np.empty((len(nodes), count), np.float32)
     following = np.zeros((len(nodes), count), np.int64)
     for n, node in enumerate(nodes):

@@ -12,6 +12,7 @@ from mctrain.kernels.gpu.simple import SimpleJoiner
 from mctrain.kernels.gpu.softmax import arc_scores, logit_gradients
 from mctrain.kernels.gpu.trace import graph_trace
 from mctrain.kernels.gpu.transducer import band_starts, forward_backward
+from mctrain.kernels.gpu.trie import trie_expand, trie_step
 from mctrain.kernels.reference import Projections, significant_cells, storage_dtype
 
 # A usual batch is one group and one block. Each group costs 40 launches, and waits for its own
@@ -42,4 +43,6 @@ __all__ = [
     "scatter_rows",
     "significant_cells",
     "storage_dtype",
+    "trie_expand",
+    "trie_step",
 ]

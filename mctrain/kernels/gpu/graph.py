@@ -67,7 +67,9 @@ def _in_teams(
 ) -> None:
     team, counters = teams.form_teams(len(scores), plan.parallel, scores.device)
     sizes = len(trellis.levels), trellis.width, *scores.shape
-    launch(function, (team * len(scores),), counters, *plan[:5], scores, *rest, *sizes, num_warps=8)
+    # With 128 registers a thread, a core holds two programs. float64 would spill.
+    options = {"num_warps": 8, "maxnreg": 255 if scores.dtype == torch.float64 else 128}
+    launch(function, (team * len(scores),), counters, *plan[:5], scores, *rest, *sizes, **options)
 
 
 @triton.jit
@@ -100,11 +102,13 @@ def _sum_edges(
     """Return each node's log sum over its edges, or their maximum and the first edge to give it."""
     peak = tl.full(begin.shape, -float("inf"), tl.float64)
     total, chosen = tl.zeros(begin.shape, dtype), tl.zeros(begin.shape, tl.int32)
+    # The tile is flat until it is loaded, which spares moving its addresses between threads.
+    firsts = tl.ravel(begin[:, None] + tl.arange(0, EDGES)[None, :])
+    remaining = tl.ravel(degree[:, None] - tl.arange(0, EDGES)[None, :])
     for step in range(0, tl.max(degree), EDGES):
-        offset = step + tl.arange(0, EDGES)[None, :]
-        edge, live = begin[:, None] + offset, offset < degree[:, None]
-        candidates = tl.load(values + tl.load(neighbour + edge, live, 0), live, -float("inf"))
-        candidates += tl.load(weight + edge, live, 0.0)
+        edge, live = firsts + step, remaining > step
+        flat = tl.load(values + tl.load(neighbour + edge, live, 0), live, -float("inf"))
+        candidates = tl.reshape(flat + tl.load(weight + edge, live, 0.0), _TILE // EDGES, EDGES)
         if BEST:
             largest, place = tl.max(candidates, 1, return_indices=True)
             chosen = tl.where(largest > peak, begin + step + place, chosen)

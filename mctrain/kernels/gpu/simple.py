@@ -24,7 +24,7 @@ class SimpleJoiner(FactoredJoiner):
         side = Side(logits, lengths, exps, *exps.new_empty(2, size, rows))
         tile = row_tile(vocabulary)
         grid = (triton.cdiv(size * rows, tile["ROWS"]),)
-        launch(_exponentiate, grid, *side, size * rows, rows, vocabulary, **tile)
+        launch(_exponentiate, grid, *side, size * rows, rows, vocabulary, **tile, num_warps=8)
         return side
 
     def _score(self) -> None:

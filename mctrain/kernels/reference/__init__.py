@@ -13,6 +13,7 @@ from mctrain.kernels.reference.rows import gather_rows, scatter_rows
 from mctrain.kernels.reference.simple import SimpleJoiner
 from mctrain.kernels.reference.softmax import arc_scores, logit_gradients
 from mctrain.kernels.reference.transducer import band_starts, forward_backward
+from mctrain.kernels.reference.trie import trie_expand, trie_step
 
 # Logits held at once (whole utterances, so at least one), and cells in one matrix product.
 GROUP_ELEMENTS = 2**24
@@ -42,4 +43,6 @@ __all__ = [
     "scatter_rows",
     "significant_cells",
     "storage_dtype",
+    "trie_expand",
+    "trie_step",
 ]

@@ -1,0 +1,1 @@
+from tests.kernels.backends import device  # noqa: F401
