@@ -57,8 +57,8 @@ def untrained(path: Path) -> Path:
     output.joiner.weight *= 30  # as sure of itself as a trained one
     batch = Padded.of(encode(model, [u.load(model.frontend) for u in corpus.each(corpus.rows[:3])]))
     for halvings in range(10):
-        found = Search(model.head(None), SearchConfig(beam=1))(batch.frames, batch.lengths)
-        too_many = sum(len(own.tokens) for own in found) > TOKENS_PER_FRAME * batch.lengths.sum()
+        hypotheses = Search(model.head(None), SearchConfig(beam=1))(batch.frames, batch.lengths)
+        too_many = sum(len(x.tokens) for x in hypotheses) > TOKENS_PER_FRAME * batch.lengths.sum()
         output.joiner.bias[0] += (20 if too_many else -20) / 2**halvings
     write_checkpoint(pack(model, {}), path)
     return path
@@ -73,7 +73,7 @@ def against_the_encoder(model: Recognizer, head: str | None, paths: list[Path]) 
     inputs: list[torch.Tensor] = []
     while paths and sum(map(model.frontend.seconds, inputs)) < SAMPLE_SECONDS:
         inputs.append(whole_input(paths.pop(), model.frontend))
-    tokens = [found.tokens for found in searches[1].inputs([own] for own in inputs)]
+    tokens = [best.tokens for best in searches[1].inputs([x] for x in inputs)]
     durations, aligner = list(map(model.frontend.seconds, inputs)), Aligner.of(model, head)
     encoded = encode(model, inputs)
     work: dict[str, Callable[[], object]] = {
@@ -82,13 +82,13 @@ def against_the_encoder(model: Recognizer, head: str | None, paths: list[Path]) 
         "Beam 4": lambda: searches[4].search_all(encoded),
         "Aligning": lambda: aligner.align_encoded(encoded, tokens, durations),
     }
-    times = [[seconds(own, CPU) for own in work.values()] for _ in range(RUNS)]
+    times = [[seconds(part, CPU) for part in work.values()] for _ in range(RUNS)]
     encoder, *others = np.median(times, axis=0)
     print(f"{describe(CPU)}, {sum(durations):.0f} s of audio, {sum(map(len, tokens))} tokens\n")
     print("| Encoder, audio s a second | Greedy | Beam 4 | Aligning |\n" + "|--:" * 4 + "|")
     print(
         f"| {sum(durations) / encoder:,.0f} |",
-        *(f"{1 + own / encoder:.2f} |" for own in others),
+        *(f"{1 + elapsed / encoder:.2f} |" for elapsed in others),
         end="\n\n",
     )
 
@@ -104,9 +104,9 @@ def against_sherpa(checkpoint: Path, head: str, folder: Path, scratch: Path) -> 
     export(model, model.head(head), scratch, None, int8=False)
     print("| Search | mctrain, s | sherpa-onnx, s | Ratio |\n|---" + "|--:" * 3 + "|")
     for beam, method in ((1, "greedy_search"), (4, "modified_beam_search")):
-        own = "-m", "mctrain", "transcribe", checkpoint, folder, "--head", head, "--beam", beam
+        command = "-m", "mctrain", "transcribe", checkpoint, folder, "--head", head, "--beam", beam
         peer = "-c", SHERPA, scratch, torch.get_num_threads(), method, *audio_files(folder)
-        ours, theirs = np.median([(run(*own), run(*peer)) for _ in range(RUNS)], axis=0)
+        ours, theirs = np.median([(run(*command), run(*peer)) for _ in range(RUNS)], axis=0)
         print(f"| Beam {beam} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f} |")
 
 

@@ -1,9 +1,10 @@
-"""Time and peak memory of the loss step, beside the matmul floor and torchaudio.
+"""Time and peak memory of the loss step: on a GPU beside k2, on a CPU beside the matmul floor.
 
 python -m benchmarks.loss [WORKLOAD ...]; docs/loss-speed.md has the method.
 """
 
 import argparse
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.harness.baselines import Floor, torchaudio_loss, torchaudio_sample
+from benchmarks.harness.launches import launches_and_busy_seconds
 from benchmarks.harness.meters import (
     default_device,
     describe,
@@ -27,33 +29,35 @@ from benchmarks.harness.workloads import (
     Shapes,
     Workload,
     describe_shapes,
+    one_call,
     read_shapes,
+    three_calls,
     workloads,
 )
 
-REPEATS = 3
+Loss = Callable[[Sequence[Head], Sequence[Inputs]], Tensor]
+REPEATS = {"cpu": 3, "cuda": 9}
 WARM_UP = np.array([[20, 6], [15, 4]])
-COLUMNS = [
-    "Workload",
+CPU_COLUMNS = [
     "Step, ms",
     "Peak, MB",
     "Floor, ms",
     "Step / floor",
-    "Step / own floor",
+    "Step / oneDNN floor",
+    "Three calls / oneDNN floor",
     "Sample",
     "torchaudio / ours, ms",
     "torchaudio / ours, MB",
 ]
+GPU_COLUMNS = ["Step, ms", "GPU busy, ms", "Launches", "Peak, MB"]
 
 
 class Trial:
     """A workload with its heads, warmed up on the default device."""
 
-    def __init__(
-        self, workload: Workload, fitted: np.ndarray | None, unpruned: bool = False
-    ) -> None:
+    def __init__(self, workload: Workload, fitted: np.ndarray | None, loss: Loss) -> None:
         torch.manual_seed(0)
-        self.workload, self.unpruned, self.device = workload, unpruned, default_device()
+        self.workload, self.loss, self.device = workload, loss, default_device()
         self.heads = [Head(workload.vocabulary).to(self.device) for _ in range(workload.heads)]
         if fitted is not None:
             vector_to_parameters(torch.tensor(fitted).to(self.device), self.heads[0].parameters())
@@ -65,9 +69,21 @@ class Trial:
         vocabulary = self.workload.vocabulary
         return [Inputs.draw(shapes[h::count], vocabulary, self.device, h) for h in range(count)]
 
-    def time(self, shapes: Shapes) -> float:
+    def step(self, shapes: Shapes, loss: Loss | None = None) -> Callable[[], None]:
+        """Draw a batch, and return its forward and backward pass."""
         batch = self.draw(shapes)
-        return seconds(lambda: sum(map(self._loss, self.heads, batch)).backward(), self.device)
+        for head in self.heads:
+            head.zero_grad()
+
+        def run() -> None:
+            with torch.autocast(self.device.type, torch.bfloat16, self.device.type == "cuda"):
+                total = (loss or self.loss)(self.heads[: len(batch)], batch)
+            total.backward()
+
+        return run
+
+    def time(self, shapes: Shapes, loss: Loss | None = None) -> float:
+        return seconds(self.step(shapes, loss), self.device)
 
     def first_pass(self) -> tuple[list[float], float]:
         """Return the seconds of each batch, and the peak MB over them all."""
@@ -75,35 +91,42 @@ class Trial:
         steps = map(self.time, self.workload.batches)
         return times, peak_megabytes(partial(times.extend, steps), self.device)
 
-    def _loss(self, head: Head, inputs: Inputs) -> Tensor:
-        return torchaudio_loss(head.joiner, inputs) if self.unpruned else head(inputs)
-
 
 def fit_head(workload: Workload) -> np.ndarray:
     """Return the parameters of a head fitted to the workload's first batch."""
-    trial = Trial(workload, None)
+    trial = Trial(workload, None, one_call)
     trial.heads[0].fit(trial.draw(workload.batches[0])[0], workload.fitting_steps)
     return parameters_to_vector(trial.heads[0].parameters()).numpy(force=True)
 
 
-def against_floors(workload: Workload, fitted: np.ndarray | None) -> list[str]:
-    trial = Trial(workload, fitted)
+def on_gpu(workload: Workload, fitted: np.ndarray | None, backend: str) -> list[str]:
+    trial = Trial(workload, fitted, partial(one_call, backend=backend))
     _, megabytes = trial.first_pass()
-    products = Floor(workload.vocabulary, trial.device)
+    times = [list(map(trial.time, workload.batches)) for _ in range(REPEATS[trial.device.type])]
+    launches, busy = launches_and_busy_seconds(trial.step(workload.batches[0]))
+    step = np.median(times, 0).mean()
+    return [f"{1000 * step:.1f}", f"{1000 * busy:.1f}", str(launches), f"{megabytes:,.0f}"]
+
+
+def against_floors(workload: Workload, fitted: np.ndarray | None) -> list[str]:
+    trial = Trial(workload, fitted, one_call)
+    _, megabytes = trial.first_pass()
+    products = Floor(workload.vocabulary)
 
     def in_turn(shapes: Shapes) -> list[float]:
-        floors = products.with_torch_mm, products.with_our_product
-        return [trial.time(shapes), *(seconds(partial(f, shapes), trial.device) for f in floors)]
+        floors = (partial(f, shapes) for f in (products.with_torch_mm, products.with_onednn))
+        ours = trial.time(shapes), trial.time(shapes, three_calls)
+        return [*ours, *(seconds(floor, trial.device) for floor in floors)]
 
-    times = [[in_turn(shapes) for shapes in workload.batches] for _ in range(REPEATS)]
-    step, floor, own_floor = 1000 * np.median(times, 0).mean(0)
-    ratios = f"{step / floor:.2f}", f"{step / own_floor:.2f}"
+    times = [[in_turn(shapes) for shapes in workload.batches] for _ in range(REPEATS["cpu"])]
+    step, separate, floor, onednn = 1000 * np.median(times, 0).mean(0)
+    ratios = (f"{ratio:.2f}" for ratio in (step / floor, step / onednn, separate / onednn))
     return [f"{step:,.1f}", f"{megabytes:,.0f}", f"{floor:,.1f}", *ratios]
 
 
-def best_of_passes(workload: Workload, unpruned: bool) -> tuple[float, float]:
+def best_of_passes(workload: Workload, loss: Loss) -> tuple[float, float]:
     """Return the least milliseconds of the workload's batches, and their peak MB."""
-    times, megabytes = Trial(workload, None, unpruned).first_pass()
+    times, megabytes = Trial(workload, None, loss).first_pass()
     return 1000 * min(times), megabytes
 
 
@@ -111,28 +134,40 @@ def against_torchaudio(workload: Workload) -> list[str]:
     if find_spec("torchaudio") is None:
         return ["no torchaudio", "", ""]
     batch = workload.batches[0]
-    sample = torchaudio_sample(batch, workload.vocabulary, default_device())
+    sample = torchaudio_sample(batch, workload.vocabulary)
     twice = replace(workload, batches=[sample, sample])
-    theirs, ours = (in_new_process(best_of_passes, twice, unpruned) for unpruned in (True, False))
+    theirs, ours = (in_new_process(best_of_passes, twice, f) for f in (torchaudio_loss, one_call))
     pairs = [f"{their:,.0f} / {our:,.0f}" for their, our in zip(theirs, ours, strict=True)]
     return [f"{len(sample)} of {len(batch)}", *pairs]
 
 
+def gpu_row(workload: Workload) -> list[str]:
+    fitted = fit_head(workload) if workload.fitting_steps else None
+    backends = ["native", "k2"] if find_spec("k2") else ["native"]
+    return [cell for backend in backends for cell in on_gpu(workload, fitted, backend)]
+
+
+def cpu_row(workload: Workload) -> list[str]:
+    fitted = in_new_process(fit_head, workload) if workload.fitting_steps else None
+    return [*in_new_process(against_floors, workload, fitted), *against_torchaudio(workload)]
+
+
 def main() -> None:
-    known = workloads(read_shapes())
+    known, device = workloads(read_shapes()), default_device()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(known))
     names = parser.parse_args().names or list(known)
     if unknown := set(names) - set(known):
         parser.error(f"no workload is named {unknown.pop()}; choose from {', '.join(known)}")
 
-    print(f"The loss step in fp32: {describe(default_device())}. {describe_shapes()}\n")
-    print("| " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * (len(COLUMNS) - 1))
+    precision, columns, row = "fp32", CPU_COLUMNS, cpu_row
+    if device.type == "cuda":
+        theirs = [f"k2: {column}" for column in GPU_COLUMNS if find_spec("k2")]
+        precision, columns, row = "bf16", GPU_COLUMNS + theirs, gpu_row
+    print(f"The loss step in {precision}: {describe(device)}. {describe_shapes()}\n")
+    print("| Workload | " + " | ".join(columns) + " |\n|---|" + "--:|" * len(columns))
     for name in names:
-        workload = known[name]
-        fitted = in_new_process(fit_head, workload) if workload.fitting_steps else None
-        row = [*in_new_process(against_floors, workload, fitted), *against_torchaudio(workload)]
-        print("| " + " | ".join([name, *row]) + " |", flush=True)
+        print("| " + " | ".join([name, *row(known[name])]) + " |", flush=True)
 
 
 if __name__ == "__main__":

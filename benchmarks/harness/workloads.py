@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mctrain.losses import PrunedLossConfig, pruned_loss_step
+from mctrain import losses
 
 HIDDEN = 512
-CONFIG = PrunedLossConfig(band=5, lm_scale=0.25)
+CONFIG = losses.PrunedLossConfig(band=5, lm_scale=0.25)
 SHAPES_FILE = Path(os.environ.get("MCTRAIN_DATA", "data")) / "librispeech_shapes/shapes.tsv"
 
 # One row (T, U) for each utterance.
@@ -71,7 +72,7 @@ def workloads(shapes: Shapes) -> dict[str, Workload]:
 
 @dataclass(frozen=True)
 class Inputs:
-    """Random outputs of an encoder and a predictor, with random transcripts."""
+    """Random outputs of an encoder and a predictor, with random transcripts on the host."""
 
     encoder_out: Tensor
     predictor_out: Tensor
@@ -86,7 +87,7 @@ class Inputs:
         return cls(
             torch.randn(size, frames, HIDDEN, requires_grad=True, **options),
             torch.randn(size, tokens + 1, HIDDEN, requires_grad=True, **options),
-            torch.randint(1, vocabulary, (size, tokens), **options),
+            torch.randint(1, vocabulary, (size, tokens), **options).cpu(),
             *torch.tensor(shapes).T,
         )
 
@@ -101,8 +102,7 @@ class Head(nn.Module):
         self.joiner = nn.Linear(HIDDEN, vocabulary)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        losses = pruned_loss_step(**vars(inputs), **dict(self.named_children()), config=CONFIG)
-        return 0.5 * losses.simple + losses.pruned
+        return one_call([self], [inputs])
 
     def fit(self, inputs: Inputs, steps: int) -> None:
         optimizer = torch.optim.Adam(self.parameters(), lr=0.01)
@@ -110,3 +110,26 @@ class Head(nn.Module):
             self(inputs).backward(inputs=list(self.parameters()))
             optimizer.step()
             optimizer.zero_grad()
+
+
+def one_call(heads: Sequence[Head], batch: Sequence[Inputs], backend: str = "native") -> Tensor:
+    """Return 0.5 * simple + pruned of all heads, by `pruned_loss_steps`."""
+    pairs = zip(heads, batch, strict=True)
+    inputs = [losses.HeadInputs(**vars(x), **dict(head.named_children())) for head, x in pairs]
+    steps = losses.pruned_loss_steps(inputs, replace(CONFIG, backend=backend))
+    first, *others = (torch.add(step.pruned, step.simple, alpha=0.5) for step in steps)
+    return sum(others, first)
+
+
+def three_calls(heads: Sequence[Head], batch: Sequence[Inputs]) -> Tensor:
+    """Return the same by the simple loss, the bounds and the fused pruned loss."""
+    totals = []
+    for head, x in zip(heads, batch, strict=True):
+        labels = x.targets, x.frame_lengths, x.target_lengths
+        am, lm = head.simple_encoder(x.encoder_out), head.simple_predictor(x.predictor_out)
+        simple, occupancy = losses.simple_rnnt_loss(am, lm, *labels, lm_scale=CONFIG.lm_scale)
+        ranges = losses.prune_ranges(occupancy, *labels[1:], CONFIG.band)
+        joiner = x.encoder_out, x.predictor_out, head.joiner.weight, head.joiner.bias
+        pruned = losses.fused_pruned_rnnt_loss(*joiner, ranges, *labels, reduction="sum")
+        totals.append(0.5 * simple.sum() + pruned)
+    return torch.stack(totals).sum()

@@ -50,7 +50,7 @@ def _outputs(
         [weights[0].shape, weights[0].shape[:1]],
     )
     width = torch.sym_min(band, predictor_out.shape[1])
-    shapes = [(size, 2), (2, size, frames, width) if keep_arcs else (0,)]
+    shapes: list[Any] = [(size, 2), (2, size, frames, width) if keep_arcs else (0,)]
     shapes += [*sides, *layer, *layer, *sides, *layer] if differentiate else []
     losses, *others = (encoder_out.new_empty(x, dtype=score_dtype(dtype)) for x in shapes)
     starts = encoder_out.new_empty(size, frames, dtype=torch.int64)

@@ -87,26 +87,34 @@ def _scaled(
     factors = torch.stack([bias_grads.new_zeros(()) if x is None else x for x in listed])
     weights, biases = weight_grads * factors[:, None, None], bias_grads * factors[:, None]
     if len(dtypes := {x[1] for layout in layouts for x in layout[2:] if x}) == 1:
-        weights, biases = weights.to(*dtypes), biases.to(*dtypes)  # or autograd casts each in turn
-    scaled = iter([x for pair in zip(weights, biases, strict=True) for x in pair])
-    scatter_rows, grads = kernels.kernels_for(factors.device).scatter_rows, []
+        [dtype] = dtypes
+        weights, biases = weights.to(dtype), biases.to(dtype)  # or autograd casts each in turn
+    grads: list[Tensor | None] = []
     for h, (sums, layout) in enumerate(zip(by_head, layouts, strict=True)):
         if all(x is None for x in sums):
-            grads += [None for _ in (*layout[:2], *islice(scaled, 2 * layers))]
+            grads += [None] * len(layout)
             continue
-        wholes = [
-            factors.new_empty(shape, dtype=dtype) for shape, dtype in filter(None, layout[:2])
-        ]
-        head_factors, unread = (
-            factors[(h + 1) * layers - count : (h + 1) * layers],
-            iter(group_grads),
-        )
-        for part in (heads[h] for heads in group_heads):
-            rows = next(unread)[part]
-            for whole in wholes:
-                parts = [grad[part] for grad in islice(unread, count)]
-                if len(rows):
-                    scatter_rows(parts, head_factors, rows, whole)
-        pairs = zip(layout[2:], islice(scaled, 2 * layers), strict=True)
-        grads += [*wholes, *(None if leaf is None else grad[: leaf[0][0]] for leaf, grad in pairs)]
+        stop, parts = (h + 1) * layers, [heads[h] for heads in group_heads]
+        grads += _input_gradients(layout[:2], parts, group_grads, factors[stop - count : stop])
+        pairs = (x for n in range(stop - layers, stop) for x in (weights[n], biases[n]))
+        for leaf, grad in zip(layout[2:], pairs, strict=True):
+            grads.append(None if leaf is None else grad[: leaf[0][0]])  # without the added tokens
     return grads
+
+
+def _input_gradients(
+    layouts: Sequence[Layout],
+    parts: Sequence[slice],
+    group_grads: Sequence[Tensor],
+    factors: Tensor,
+) -> list[Tensor]:
+    """Return one head's gradients by its two inputs, from its part of each group."""
+    scatter_rows, unread = kernels.kernels_for(factors.device).scatter_rows, iter(group_grads)
+    wholes = [factors.new_empty(shape, dtype=dtype) for shape, dtype in filter(None, layouts)]
+    for part in parts:
+        rows = next(unread)[part]
+        for whole in wholes:
+            terms = [grad[part] for grad in islice(unread, len(factors))]
+            if len(rows):
+                scatter_rows(terms, factors, rows, whole)
+    return wholes

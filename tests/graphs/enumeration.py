@@ -22,10 +22,10 @@ def paths(graph, frames):
     return list(walk(int(graph.starts[0]), (), (), 0.0))
 
 
-def path_scores(found, scores):
+def path_scores(listed, scores):
     """Each path's score on (T, V) frame scores, and -inf for good measure."""
-    own = [scores[range(len(units)), list(units)].sum() + score for units, _, score in found]
-    return torch.stack([*own, scores.new_tensor(-torch.inf)])
+    totals = [scores[range(len(units)), list(units)].sum() + score for units, _, score in listed]
+    return torch.stack([*totals, scores.new_tensor(-torch.inf)])
 
 
 def random_graph(seed, states=4, arcs=9, units=3):

@@ -28,8 +28,8 @@ from mctrain.losses import Denominator
 from tests.graphs.enumeration import paths, random_graph
 
 
-def relation(found):
-    return Counter((units, tokens, round(score, 6)) for units, tokens, score in found)
+def relation(listed):
+    return Counter((units, tokens, round(score, 6)) for units, tokens, score in listed)
 
 
 def readings(name, units):

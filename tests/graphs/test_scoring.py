@@ -27,8 +27,8 @@ def check_against_enumeration(graph, device):
     scores = torch.randn(4, 4, 3, dtype=torch.float64)
     scores[0, 2:] = torch.nan
     ours, theirs = scores.to(device, copy=True).requires_grad_(), scores.requires_grad_()
-    found = [paths(graph, length) for length in LENGTHS.tolist()]
-    each = [path_scores(*pair) for pair in zip(found, theirs, strict=True)]
+    listed = [paths(graph, length) for length in LENGTHS.tolist()]
+    each = [path_scores(*pair) for pair in zip(listed, theirs, strict=True)]
     for semiring, reduce in [("log", torch.logsumexp), ("max", torch.amax)]:
         totals = total_scores(graph, ours, LENGTHS, semiring)
         expected = torch.stack([reduce(row, 0) for row in each])
@@ -40,7 +40,7 @@ def check_against_enumeration(graph, device):
             torch.testing.assert_close(
                 torch.autograd.grad(totals.sum(), ours)[0].cpu(), wanted.nan_to_num()
             )
-    for path, candidates, row in zip(best_paths(graph, ours, LENGTHS), found, each, strict=True):
+    for path, candidates, row in zip(best_paths(graph, ours, LENGTHS), listed, each, strict=True):
         best = [
             c[:2] for c, score in zip(candidates, row, strict=False) if score >= row.max() - 1e-9
         ]

@@ -27,8 +27,8 @@ def k2_arcs(ranges, frame_lengths, targets, vocabulary):
 
 
 def paths_of(lattice, b, state=0):
-    own = ((lattice.utterance == b) & (lattice.source == state)).nonzero()[:, 0].tolist()
-    for arc in own:
+    leaving = ((lattice.utterance == b) & (lattice.source == state)).nonzero()[:, 0].tolist()
+    for arc in leaving:
         rest = [[]] if lattice.label[arc] == -1 else paths_of(lattice, b, lattice.destination[arc])
         yield from ([arc, *path] for path in rest)
 

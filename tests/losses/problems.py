@@ -82,7 +82,7 @@ class Problem:
     def step(self, **options):
         inputs = self.encoder_out, self.predictor_out, *self.transcripts
         config = losses.PrunedLossConfig(**options)
-        return losses.pruned_loss_step(*inputs, **self.layers, config=config)
+        return losses.pruned_loss_step(*inputs, **dict(self.layers.items()), config=config)
 
     def smoothed_scores(self, lm_scale, am_scale):
         """Return the simple joiner's arc scores (B,T,U+1,V), straight from their definition."""

@@ -13,8 +13,8 @@ TRANSCRIPTS = TARGETS, torch.tensor([4, 3, 2, 4]), torch.tensor([3, 1, 0, 3])
 
 
 def enumerated(graph, scores, frames, tokens=None):
-    found = [path for path in paths(graph, int(frames)) if tokens is None or path[1] == tokens]
-    return path_scores(found, scores).logsumexp(0)
+    listed = [path for path in paths(graph, int(frames)) if tokens is None or path[1] == tokens]
+    return path_scores(listed, scores).logsumexp(0)
 
 
 def rows(scores):

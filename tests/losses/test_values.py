@@ -137,7 +137,7 @@ def test_step_gives_the_same_losses_without_autograd(device, mode):
     with mode():
         step = problem.step(band=3)
     assert not step.simple.requires_grad
-    assert_agree(*([own.simple, own.pruned, own.ranges] for own in (step, expected)))
+    assert_agree(*([x.simple, x.pruned, x.ranges] for x in (step, expected)))
 
 
 def test_a_frozen_encoder_leaves_the_other_gradients_as_they_were(device):
