@@ -15,6 +15,8 @@ from mctrain.kernels.precision import score_dtype
 
 # Terms that underflow float32 cannot matter to a sum above this, and its inverse leaves room.
 _TRUSTED = tl.constexpr(1e-22)
+# Without a stated limit, the assembler spills a few registers to stay at 128.
+_WARPS = {"num_warps": 8, "maxnreg": 255}
 
 
 class SimpleJoiner(FactoredJoiner):
@@ -24,7 +26,7 @@ class SimpleJoiner(FactoredJoiner):
         side = Side(logits, lengths, exps, *exps.new_empty(2, size, rows))
         tile = row_tile(vocabulary)
         grid = (triton.cdiv(size * rows, tile["ROWS"]),)
-        launch(_exponentiate, grid, *side, size * rows, rows, vocabulary, **tile, num_warps=8)
+        launch(_exponentiate, grid, *side, size * rows, rows, vocabulary, **tile, **_WARPS)
         return side
 
     def _score(self) -> None:
@@ -33,7 +35,18 @@ class SimpleJoiner(FactoredJoiner):
         cells = self.inverses, self.normalisers, self.blank, self.symbol
         sizes = frames, positions, am.logits.shape[2]
         grid = size * triton.cdiv(frames, 16), triton.cdiv(positions, 32)
-        launch(_score, grid, *sides, self.labels, *cells, *sizes, *self.scales, ROWS=16, COLUMNS=32)
+        launch(
+            _score,
+            grid,
+            *sides,
+            self.labels,
+            *cells,
+            *sizes,
+            *self.scales,
+            ROWS=16,
+            COLUMNS=32,
+            **_WARPS,
+        )
 
     def _differentiate(
         self,
@@ -51,7 +64,7 @@ class SimpleJoiner(FactoredJoiner):
         sizes = rows, other.logits.shape[1], vocabulary
         scales = joint_scale, lm_scale if is_lm else 0.0
         grid = size * triton.cdiv(rows, 16), triton.cdiv(vocabulary, 128)
-        tile = {"ROWS": 16, "COLUMNS": 128, "OTHERS": 32, "num_warps": 8}
+        tile = {"ROWS": 16, "COLUMNS": 128, "OTHERS": 32, **_WARPS}
         launch(_differentiate, grid, *tensors, *sizes, *scales, IS_LM=is_lm, **tile)
 
 
