@@ -1,1 +1,0 @@
-"""Fbank at a byte a value, so that costly audio is decoded once."""
