@@ -13,8 +13,8 @@ from mctrain.kernels.cpu.viterbi import graph_trace, graph_viterbi
 from mctrain.kernels.reference import band_cells, place_trellis
 
 # Small enough to stay in cache, and for malloc to recycle rather than map fresh pages.
-GROUP_ELEMENTS = 2**22
-BLOCK_CELLS = 2**11
+GROUP_ELEMENTS = 2**21
+BLOCK_CELLS = 2**10
 HEADS_SHARE_GROUPS = False
 
 __all__ = [
