@@ -26,7 +26,9 @@ AllowCommands = Annotated[
     bool, Option("--allow-commands", help="Let manifests run the shell commands they hold.")
 ]
 
-ModelPath = Annotated[Path, Argument(help="A checkpoint, or a run folder.")]
+ModelPath = Annotated[
+    Path, Argument(help="A checkpoint, a run folder, or a pretrained model's hub name or folder.")
+]
 HeadName = Annotated[str | None, Option(help="The head to use, if there are several.")]
 
 

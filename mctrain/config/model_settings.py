@@ -92,7 +92,7 @@ def _refuse_new_tokenizer(
     key: str, settings: Settings, spec: ModelSpec, in_use: set[str], path: Path
 ) -> None:
     """A resumed run compares its tokenizers' settings with the stored ones instead."""
-    if str(path) != str(Path(str(settings["init_from"]))):
+    if str(path) != str(Path(str(settings.get("init_from")))):
         return
     inherited = {head.name for head in spec.heads}
     sections = [f"heads.{name}.tokenizer" for name in inherited]

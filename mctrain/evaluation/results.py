@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mctrain.evaluation.evaluate import Evaluation
 from mctrain.files import escaped, file_name, write_lines, write_text
-from mctrain.run_files import FINAL_MODEL, HYPOTHESES, RESULTS, TRN
+from mctrain.models.checkpoint import model_files
+from mctrain.run_files import HYPOTHESES, RESULTS, TRN
 
 _SCLITE_SYNTAX = re.compile(r"[%(){}/@;*\\<>\s]")
 _SIDES = "reference", "hypothesis"
@@ -21,8 +22,8 @@ def results_json(evaluations: Mapping[str, Evaluation], model: Path) -> str:
 
 
 def file_identity(path: Path) -> dict[str, str]:
-    """Where a file, or a run folder's model, is, and a digest that tells it from a later one."""
-    path = path / FINAL_MODEL if path.is_dir() else path
+    """Where a file, or a model's weights, is, and a digest that tells it from a later one."""
+    path = model_files(path)[0]
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"path": str(path.resolve()), "sha256": digest}

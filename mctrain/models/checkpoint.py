@@ -15,8 +15,10 @@ import torch
 from mctrain.errors import UserError
 from mctrain.files import atomic_path
 from mctrain.migrations import FORMAT_VERSION, upgrade_checkpoint
+from mctrain.models.adapters import merge_adapters
 from mctrain.models.encoders import ENCODERS
 from mctrain.models.objective import OBJECTIVES
+from mctrain.models.pretrained import is_pretrained, read_pretrained, weight_files
 from mctrain.models.recognizer import ModelSpec, Recognizer
 from mctrain.plugins import Registry
 from mctrain.run_files import FINAL_MODEL
@@ -31,12 +33,18 @@ class MissingPlugin(UserError):
 
 def pack(model: Recognizer, evaluation_sets: Mapping[str, object]) -> Checkpoint:
     """`evaluation_sets` says what `mctrain eval` scores when it is given no data."""
-    spec = msgspec.to_builtins(model.spec, builtin_types=[bytes])
+    return _checkpoint(model.spec, model.state_dict(), evaluation_sets)
+
+
+def _checkpoint(
+    model: ModelSpec, weights: Mapping[str, torch.Tensor], evaluation_sets: Mapping[str, object]
+) -> Checkpoint:
+    spec = msgspec.to_builtins(model, builtin_types=[bytes])
     packages = {label: registry.distribution(name) for label, registry, name in _parts(spec)}
     return {
         "mctrain_format": FORMAT_VERSION,
         "spec": spec | {"packages": {label: name for label, name in packages.items() if name}},
-        "weights": dict(model.state_dict()),
+        "weights": dict(weights),
         "evaluation_sets": msgspec.to_builtins(evaluation_sets),
     }
 
@@ -56,14 +64,17 @@ def spec_of(checkpoint: Checkpoint) -> ModelSpec:
 
 
 def unpack(checkpoint: Checkpoint, path: Path) -> Recognizer:
-    """The model in `checkpoint`, which was read from `path`."""
+    """The model in `checkpoint`, which was read from `path`, with any adapters merged."""
     try:
-        model = Recognizer(spec_of(checkpoint))
-        model.load_state_dict(checkpoint["weights"])
+        model = Recognizer(spec_of(checkpoint), checkpoint["weights"])
     except UserError:
         raise
     except (RuntimeError, ValueError) as error:
         raise _not_known(path, shorten(str(error), 200)) from error
+    if unmatched := model.state_dict().keys() ^ checkpoint["weights"].keys():
+        raise _not_known(path, f"the weight {min(unmatched)} is missing, or is one too many")
+    merge_adapters(model.encoder)
+    model.spec = replace(model.spec, adapter_rank=0)
     return model
 
 
@@ -83,7 +94,11 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
-    """Read the checkpoint at `path`, or a run folder's final model, in today's format."""
+    """Read a model in today's format.
+
+    Args:
+        path: A checkpoint, a run folder, or a pretrained model's hub name or folder.
+    """
     checkpoint = read_stored(path := Path(path))
     try:
         upgrade_checkpoint(checkpoint)
@@ -100,15 +115,26 @@ def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
     return checkpoint
 
 
+def model_files(path: Path) -> list[Path]:
+    """The files that hold the weights of the model that `path` names."""
+    if is_pretrained(path):
+        return weight_files(path)
+    return [path / FINAL_MODEL if path.is_dir() else path]
+
+
 def read_stored(path: Path) -> Checkpoint:
     """Read a checkpoint in the format that it has. No code that the file names is run."""
+    if is_pretrained(path):
+        return _checkpoint(*read_pretrained(path), {})
     if path.is_dir() and not (path := path / FINAL_MODEL).exists():
         raise UserError(
             f"{path.parent} has no {FINAL_MODEL}. If its run has not finished, "
             "give a file from its checkpoints folder."
         )
     if not path.exists():
-        raise UserError(f"{path} does not exist.")
+        advice = f" If it is a model on Hugging Face, write hf:{path}."
+        could_be_on_hub = len(path.parts) == 2 and not path.is_absolute() and path.suffix != ".ckpt"
+        raise UserError(f"{path} does not exist.{advice if could_be_on_hub else ''}")
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not look at the checksums
             damaged = archive.testzip()

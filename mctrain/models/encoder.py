@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ class EncoderConfig(ABC):
     """An encoder's settings: a frozen dataclass with a `kind`, which checkpoints store."""
 
     kind: str
+    # Whether its state dict is all that it has, so that loading need not first draw random weights.
+    stores_all_state: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, mel_bins: int) -> "Encoder":
@@ -74,6 +76,10 @@ class Encoder(nn.Module, ABC):
     def checkpoint_activations(self) -> None:
         """From now on, recompute activations in the backward pass and do not keep them."""
         raise UserError(f"{type(self).__name__} has no step.activation_checkpointing. Turn it off.")
+
+    def adaptable(self) -> nn.Module:
+        """The part whose linear layers get low-rank adapters."""
+        raise UserError(f"{type(self).__name__} takes no adapters. Use finetune=heads or full.")
 
     def chunking(self, chunk_ms: int, left_context_ms: int) -> Chunking:
         """The chunking for a chunk and a left context in milliseconds."""

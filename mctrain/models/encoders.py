@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from mctrain.models.conformer import ConformerConfig
 from mctrain.models.encoder import EncoderConfig
+from mctrain.models.fastconformer import FastConformerConfig
 from mctrain.models.wav2vec2 import Wav2Vec2Config
 from mctrain.plugins import Registry
 
@@ -34,4 +35,5 @@ def register_encoder(settings: Settings) -> Settings:
 
 
 register_encoder(ConformerConfig)
+register_encoder(FastConformerConfig)
 register_encoder(Wav2Vec2Config)

@@ -14,6 +14,7 @@ from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
 Output = Transducer | CtcOutput
+PRETRAINED = "pretrained"  # the name of the head that a pretrained model comes with
 
 
 @dataclass(frozen=True)

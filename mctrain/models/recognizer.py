@@ -1,6 +1,7 @@
 """The whole network: feature normalisation, one encoder, and any number of heads."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,22 @@ from torch import Tensor, nn
 from mctrain.errors import UserError, suggest
 from mctrain.features.frontend import Frontend
 from mctrain.features.level import normalize_level
+from mctrain.models.adapters import add_adapters
 from mctrain.models.encoder import Chunking, Encoder
-from mctrain.models.head import Head, HeadSpec
+from mctrain.models.head import PRETRAINED, Head, HeadSpec
 from mctrain.models.precision import without_cudnn
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The pretrained model that a model is, or was made from."""
+
+    name: str  # on the hub, or of its folder
+    licence: str | None = None  # as its model card gives it
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} (licence: {self.licence or 'not stated'})"
 
 
 @dataclass(frozen=True)
@@ -23,24 +37,32 @@ class ModelSpec:
     encoder: Any  # an EncoderConfig, whose class its `kind` names
     heads: list[HeadSpec]
     segment_seconds: float = 30.0  # long audio is split into segments of this length
-    normalizes_level: bool = (
-        False  # whether most of each frame's level is taken out of its features
-    )
+    normalizes_level: bool = False  # whether most of a frame's level is taken out of its features
+    origin: Origin | None = None
+    adapter_rank: int = 0  # of the encoder's adapters, while they are not yet merged
 
 
 class Recognizer(nn.Module):
+    """A new network, or one that has the `weights` that are given. Those may lack some."""
+
     input_mean: Tensor
     input_std: Tensor
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, weights: Mapping[str, Tensor] | None = None) -> None:
         super().__init__()
         self.spec, self.frontend = spec, spec.frontend
         self.register_buffer("input_mean", torch.zeros(spec.frontend.row_shape))
         self.register_buffer("input_std", torch.ones(spec.frontend.row_shape))
-        self.encoder: Encoder = spec.encoder.build(spec.frontend.mel_bins)
+        is_given = weights is not None and spec.encoder.stores_all_state
+        with torch.device("meta") if is_given else nullcontext():
+            self.encoder: Encoder = spec.encoder.build(spec.frontend.mel_bins)
+        if spec.adapter_rank:
+            add_adapters(self.encoder.adaptable(), spec.adapter_rank)
         shape = self.encoder.width, self.encoder.frame_seconds
         self._by_name = {head.name: Head(head, *shape) for head in spec.heads}
         self.heads = nn.ModuleList(self._by_name.values())  # a ModuleDict would refuse some names
+        if weights is not None:
+            self.load_state_dict(weights, strict=False, assign=is_given)
 
     def forward(
         self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
@@ -67,9 +89,9 @@ class Recognizer(nn.Module):
         return self.input_mean.device
 
     def head(self, name: str | None) -> Head:
-        """The head of this name. A model with one head needs no name."""
-        if name is None and len(self._by_name) == 1:
-            [name] = self._by_name
+        """The head of this name. With one head, or one beside the pretrained, none is needed."""
+        if name is None and len(names := self._by_name.keys() - {PRETRAINED} or self._by_name) == 1:
+            [name] = names
         if name is None:
             raise UserError(
                 f"this model has the heads {', '.join(self._by_name)}. Name one, with --head or "

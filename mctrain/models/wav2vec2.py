@@ -103,6 +103,9 @@ class Wav2Vec2(Encoder):
     def checkpoint_activations(self) -> None:
         self.network.gradient_checkpointing_enable({"use_reentrant": False})
 
+    def adaptable(self) -> torch.nn.Module:
+        return self.network.encoder.layers
+
     def forward(
         self, inputs: Tensor, input_lengths: Tensor, chunking: Chunking | None = None
     ) -> Tensor:

@@ -17,7 +17,7 @@ from mctrain.errors import UserError, require
 from mctrain.text import BLANK, WORD_MARK
 from mctrain.text.units import is_unspaced, split_units
 
-_BLANK_PIECE = "<blk>"
+BLANK_PIECE = "<blk>"
 _WORDS_PER_PIECE = 20  # a model cannot learn pieces that it hardly ever sees
 _MAX_CACHED_WORDS = 2**18
 _MAX_TRAINING_WORDS = 1_000_000  # distinct ones: the commonest are used
@@ -55,7 +55,7 @@ class Tokenizer:
     def __init__(self, model: bytes) -> None:
         self.model = model
         self._processor = processor = SentencePieceProcessor(model_proto=model)
-        self._shift = int(processor.id_to_piece(0) != _BLANK_PIECE)
+        self._shift = int(processor.id_to_piece(0) != BLANK_PIECE)
         self.size: int = processor.vocab_size() + self._shift
         self.unknown: int = processor.unk_id() + self._shift
         self._word_ids = _WordCache(self._encode_word)
@@ -88,7 +88,12 @@ class Tokenizer:
     @cached_property
     def pieces(self) -> list[str]:
         pieces = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
-        return [_BLANK_PIECE] * self._shift + pieces
+        return [BLANK_PIECE] * self._shift + pieces
+
+    @cached_property
+    def alphabet(self) -> frozenset[str]:
+        """The characters that it can write."""
+        return frozenset(piece for piece in self.pieces if len(piece) == 1) - {WORD_MARK}
 
     @cached_property
     def starts_word(self) -> list[bool]:
@@ -172,7 +177,7 @@ def train_tokenizer(
         split_by_unicode_script=False,  # keeps marks and apostrophes with their letters
         treat_whitespace_as_suffix=marks_ends and not is_bpe,
         pad_id=BLANK,
-        pad_piece=_BLANK_PIECE,
+        pad_piece=BLANK_PIECE,
         unk_id=1,
         bos_id=-1,
         eos_id=-1,
