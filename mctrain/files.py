@@ -21,11 +21,11 @@ _MAX_NAME_BYTES = 180
 _PARTIAL_TAIL = 50  # characters of a name, which leaves room for a prefix in any script
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The stripped lines of a text file that are not blank."""
+def numbered_lines(path: Path, blanks: str | None = None) -> Iterator[tuple[int, str]]:
+    """The lines of a text file that are not blank, stripped of `blanks` or of any space."""
     with _text_file(path) as file:
         for number, line in enumerate(file, 1):
-            if line := line.strip():
+            if line := line.strip(blanks):
                 yield number, line
 
 

@@ -1,13 +1,16 @@
 """All that knows of older checkpoints and run folders. Each is upgraded once, when it is read."""
 
+import hashlib
 import json
+import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mctrain.run_files import METRICS
+from mctrain.run_files import CHECKPOINTS, CONFIG, HYPOTHESES, METRICS
 
 FORMAT_VERSION = 2
 _FORMAT_1_CASING = {"language": None, "merge_letters": True}
@@ -51,6 +54,7 @@ def _upgrade_training_state(checkpoint: dict[str, Any]) -> None:
     for part in [rest, heads] if has_two_rates else [rest + heads]:
         names += sorted(part, key=lambda name: weights[name].ndim <= 1)
     data = checkpoint["MixDataModule"]
+    data["cuts_by_id"] = data.pop("cuts", {})
     accumulation = data.pop("trainer", {}).get("accumulate_grad_batches") or 1
     skips = callbacks.pop("Skips", {})
     checkpoint["training"] = {
@@ -67,6 +71,25 @@ def _upgrade_training_state(checkpoint: dict[str, Any]) -> None:
         },
     }
     checkpoint["state_dict"].setdefault("anchor", weights["input_mean"].new_zeros(()))
+
+
+def format_1_id_hash(cut_id: str) -> int:
+    """A run of format 1 held out the cuts with the lowest of these, and stored only their share."""
+    original = re.sub(r"_(?:[stv]p[\d.]+|rvb)", "", cut_id).encode()
+    digest = int.from_bytes(hashlib.blake2b(original, digest_size=8).digest())
+    return digest & ~0xFFFF | zlib.crc32(cut_id.encode()) & 0xFFFF
+
+
+def scored_references(model: Path, name: str) -> dict[str, str]:
+    """By id, the references of the set `name` as the run of a checkpoint or folder scored it."""
+    folder = model if model.is_dir() else model.parent
+    if folder.name == CHECKPOINTS:
+        folder = folder.parent
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (folder / CONFIG).exists():
+            lines = map(json.loads, (folder / HYPOTHESES).read_bytes().splitlines())
+            return {line["id"]: line["reference"] for line in lines if line["corpus"] == name}
+    return {}
 
 
 def read_metrics(folder: Path) -> dict[str, dict[int, float]]:

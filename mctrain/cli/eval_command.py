@@ -58,7 +58,7 @@ def evaluate(
     head = head or (scorer.model.heads[0] if matrix and data else None)
     sets = scoring.chosen_sets(scorer.model, data or [], part or [], head, unscored_words)
     config = DataConfig(allow_commands=allow_commands)
-    corpora = [Corpus.for_evaluation(name, where, config) for name, where in sets.items()]
+    corpora = [Corpus.for_evaluation(name, where, config, model) for name, where in sets.items()]
     if out:
         guard = OutputGuard("eval", out, input_files(model, against, search, *corpora), overwrite)
         guard.check(result_paths(sets, out))

@@ -1,8 +1,7 @@
 """A named set of cuts from one or more sources, addressed by row."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
@@ -12,7 +11,9 @@ from typing import Self
 import numpy as np
 
 from mctrain.data.audio import Utterance, find_root
-from mctrain.data.index import COPY_BITS, Index, TokenCounts
+from mctrain.data.held_cuts import MAX_SCORED, held_part, unrecorded
+from mctrain.data.identity import KEYS
+from mctrain.data.index import Index, TokenCounts
 from mctrain.data.readers import Reader
 from mctrain.data.readers.entry import Dropped
 from mctrain.data.source import DataConfig, EvaluationSet, Source
@@ -22,6 +23,7 @@ from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
 _ROWS_AT_ONCE = 1000
+_KEYS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,27 @@ class Corpus:
         return cls(name, indexes, roots, np.arange(sum(map(len, indexes)), dtype=np.int32))
 
     @classmethod
-    def for_evaluation(cls, name: str, where: EvaluationSet, config: DataConfig) -> Self:
-        corpus = replace(cls.open(name, where.sources, config), where=where)
-        corpus = corpus.hold_out(where.hold_out)[1] if where.hold_out else corpus
+    def for_evaluation(
+        cls,
+        name: str,
+        where: EvaluationSet,
+        config: DataConfig,
+        model: Path | None = None,
+        max_held: int | None = MAX_SCORED,
+    ) -> "Corpus":
+        """Open a set to be scored.
+
+        Args:
+            name: The set's name.
+            where: Its sources and its role.
+            config: How sources are opened.
+            model: The checkpoint or run folder that `where` is from.
+            max_held: The size of the sample that is taken of a hold-out.
+        """
+        corpus: Corpus = replace(cls.open(name, where.sources, config), where=where)
+        if where.hold_out:
+            held = where.held or unrecorded(corpus, where.hold_out, model)
+            corpus = held_part(corpus, held, max_held)
         if not any(map(str.strip, corpus.texts())):
             raise UserError(f"{where.sources[0]} has no transcripts to score against.")
         return corpus
@@ -115,17 +135,32 @@ class Corpus:
 
     def sample(self, count: int) -> Self:
         """At most `count` rows, chosen by id, so the same ones whatever the seed or the order."""
-        lots = self.id_hashes[self.rows]
+        lots = self.keys(self.rows)["id"]
         return replace(self, rows=np.sort(self.rows[np.argsort(lots, kind="stable")[:count]]))
 
-    def hold_out(self, share: float) -> tuple[Self, Self]:
-        """What is left to train on, and about `share` of the rows, with their copies."""
-        lots = self.id_hashes[self.rows]
-        last = math.ceil(share * len(lots)) - 1
-        held = lots <= np.partition(lots, last)[last] | COPY_BITS
-        if held.all():
-            raise UserError(f"holding out {share:.0%} of {self.name} leaves nothing to train on.")
-        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held])
+    def without(self, rows: np.ndarray) -> Self:
+        is_kept = np.ones(sum(map(len, self.indexes)), bool)
+        is_kept[rows] = False
+        return replace(self, rows=self.rows[is_kept[self.rows]])
+
+    def keys(self, rows: np.ndarray) -> np.ndarray:
+        """What identifies each of `rows`, as an array of `identity.KEYS`."""
+        keys, first = np.empty(len(rows), KEYS), 0
+        for index in self.indexes:
+            is_here = (first <= rows) & (rows < first + len(index))
+            keys[is_here] = index.keys[rows[is_here] - first]
+            first += len(index)
+        return keys
+
+    def key_chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows in use with their keys, never many at once."""
+        for start in range(0, len(self.rows), _KEYS_AT_ONCE):
+            yield (rows := self.rows[start : start + _KEYS_AT_ONCE]), self.keys(rows)
+
+    def rows_where(self, condition: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The rows in use whose keys meet `condition`."""
+        chosen = (rows[condition(keys)] for rows, keys in self.key_chunks())
+        return np.concatenate([self.rows[:0], *chosen])
 
 
 def _joined(columns: Sequence[np.ndarray]) -> np.ndarray:

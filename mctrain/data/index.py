@@ -1,9 +1,6 @@
 """The index of one source: a seekable copy of its cuts, and memory-mapped columns about them."""
 
-import hashlib
 import json
-import re
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -30,7 +27,7 @@ from mctrain.data.index_writer import (
 from mctrain.data.notes import tell
 from mctrain.data.readers import Reader, reader_for
 from mctrain.data.readers.clips import entries, writes_audio
-from mctrain.data.readers.cuts import feature_set, parse_cut
+from mctrain.data.readers.cuts import cut_id, feature_set, parse_cut
 from mctrain.data.readers.entry import Dropped, Note
 from mctrain.data.source import DataConfig, Source
 from mctrain.data.stored_features import frontend_for, judge
@@ -42,11 +39,9 @@ from mctrain.terminal import with_progress
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
-_VERSION = 6  # raise it when readers, text rules or these files come to give something else
+_VERSION = 7  # raise it when readers, text rules or these files come to give something else
 _MAX_MENDINGS = 10
 _PROBED_CUTS = 3  # of each archive of features
-COPY_BITS = 0xFFFF
-_PERTURBATIONS = re.compile(r"_(?:[stv]p[\d.]+|rvb)")  # speed, tempo, volume, reverberation
 
 
 class TokenCounts(NamedTuple):
@@ -62,7 +57,8 @@ class Index:
         self.source, self.folder = source, folder
         self._ends = read_column(folder, "ends")
         self.seconds = read_column(folder, "seconds")
-        self.id_hashes = read_column(folder, "id_hashes")
+        self.keys = read_column(folder, "keys")
+        self.id_hashes = self.keys["id"]
         self._feature_sets = read_column(folder, "feature_sets")
         facts = self._facts = facts or msgspec.json.decode(
             (folder / FACTS).read_bytes(), type=Facts
@@ -121,6 +117,10 @@ class Index:
                         f"{self.source}: lhotse cannot read the cut {line[:80]!r}: {error!r}"
                     ) from error
 
+    def ids(self) -> Iterator[str]:
+        with (self.folder / CUTS).open("rb") as file:
+            yield from map(cut_id, file)
+
     def without_foreign_features(self, cut: Cut) -> Cut:
         """A cut of this source, less any stored features that were found to differ from ours."""
         if not (self._facts.foreign_features and (features := feature_set(cut))):
@@ -167,16 +167,9 @@ class BadLines(UserError):
         self.faults, self.index = faults, index
 
 
-def id_hash(cut_id: str) -> int:
-    """64 bits. Those of lhotse's perturbed copies of one cut differ only in `COPY_BITS`."""
-    original = _PERTURBATIONS.sub("", cut_id).encode()
-    digest = int.from_bytes(hashlib.blake2b(original, digest_size=8).digest())
-    return digest & ~COPY_BITS | zlib.crc32(cut_id.encode()) & COPY_BITS
-
-
 def _build(source: Source, reader: Reader, run_commands: bool, folder: Path) -> None:
     items = with_progress(entries(reader.read(source), run_commands), f"Indexing {source}")
-    facts = write_index(items, id_hash, folder)
+    facts = write_index(items, folder)
     if not (folder / CUTS).stat().st_size:
         if facts.faults:
             raise BadLines(facts.faults)

@@ -2,8 +2,9 @@
 
 import json
 import re
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
+from mctrain.data.identity import KEYS, id_hash, text_hash
 from mctrain.data.readers.clips import failed_command
 from mctrain.data.readers.cuts import supervision_ids
 from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, Fault, FeatureSet, Note
@@ -21,11 +23,11 @@ T = TypeVar("T")
 
 CUTS, TEXTS, LEFT_OUT, FACTS = "cuts.jsonl", "texts.txt", "left_out.json", "facts.json"
 _CHUNK = 256  # cuts at a time: so few are freed before the garbage collector has to look at them
-_DTYPES = {
+_DTYPES: dict[str, np.dtype | str] = {
     "ends": "<i8",  # where each cut's line ends in cuts.jsonl
     "seconds": "<f8",
     "feature_sets": "<i2",  # each cut's place in Facts.feature_sets, or -1
-    "id_hashes": "<u8",
+    "keys": KEYS,
     "tokens": "<i4",
     "unknowns": "<i4",
     "repeats": "<i4",
@@ -52,9 +54,7 @@ class Facts:
     foreign_features: list[int] = field(default_factory=list)  # the sets that differ from ours
 
 
-def write_index(
-    items: Iterable[Entry | Dropped | Fault | Note], id_hash: Callable[[str], int], folder: Path
-) -> Facts:
+def write_index(items: Iterable[Entry | Dropped | Fault | Note], folder: Path) -> Facts:
     """Write all but the facts, which are returned."""
     facts, left_out, numbers = Facts(), dict[str, Dropped](), dict[FeatureSet, int]()
 
@@ -65,10 +65,10 @@ def write_index(
 
     with (folder / CUTS).open("wb") as cuts, (folder / TEXTS).open("wb") as texts:
         for chunk in chunks(_entries(items, facts, left_out)):
-            lines, ids, transcripts, seconds, features, unscored = zip(*chunk, strict=True)
+            lines, _, transcripts, seconds, features, unscored, _ = zip(*chunk, strict=True)
             ends = cuts.tell() + np.cumsum([len(line) + 1 for line in lines])
-            hashes, sets = list(map(id_hash, ids)), list(map(number_of, features))
-            append_columns(folder, ends=ends, seconds=seconds, feature_sets=sets, id_hashes=hashes)
+            keys, sets = list(map(_keys, chunk)), list(map(number_of, features))
+            append_columns(folder, ends=ends, seconds=seconds, feature_sets=sets, keys=keys)
             cuts.write(b"\n".join([*lines, b""]))
             texts.write("".join(text.replace("\n", " ") + "\n" for text in transcripts).encode())
             facts.unscored_words.update(*set(unscored))
@@ -79,6 +79,18 @@ def write_index(
     facts.feature_sets = list(numbers)
     _write_left_out(left_out, facts, folder)
     return facts
+
+
+def _keys(entry: Entry) -> tuple[int, int, int, int, int]:
+    audio, start, seconds = entry.stretch or (entry.id, 0, entry.seconds)
+    span = (min(max(0, round(1000 * time)), 2**31) for time in (start, seconds))
+    return (
+        id_hash(entry.id),
+        text_hash(audio),
+        next(span),
+        next(span),
+        zlib.crc32(entry.text.encode()),
+    )
 
 
 def _entries(

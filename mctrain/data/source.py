@@ -54,6 +54,20 @@ def _absolute(path: str) -> str:
 
 
 @dataclass(frozen=True)
+class HeldCuts:
+    """The cuts that a run holds out of a corpus, in a fixed random order."""
+
+    keys: bytes = field(repr=False)  # an array of identity.KEYS
+    has_distinct_label: bytes = field(
+        repr=False
+    )  # for each: no trained cut had its text and length
+    share: float
+    total: int  # how many there were at first
+    lost: int = 0  # how many of those are gone, or have been trained on since
+    doubt: str | None = None  # why the model may have been trained on some
+
+
+@dataclass(frozen=True)
 class EvaluationSet:
     """Where a corpus's validation or test cuts are, and the head that decodes them."""
 
@@ -63,6 +77,7 @@ class EvaluationSet:
     # What it was to the run. Checkpoints of format 1 do not tell a test from a validation set.
     role: Literal["test", "valid", "held out", "test/valid", "train", "given"] = "test/valid"
     unscored_words: list[str] | None = None  # default: those of the sources' layout
+    held: HeldCuts | None = None  # which cuts `hold_out` chose
 
     def __post_init__(self) -> None:
         if self.hold_out:
@@ -72,7 +87,7 @@ class EvaluationSet:
 @dataclass(frozen=True)
 class DataConfig:
     cache_dir: str = field(default_factory=lambda: str(default_cache_dir()))
-    workers: int | None = None  # loader processes for each rank. Default: 0 on a CPU, else 4
+    workers: int | None = None  # loader processes for each rank. Default: from its cores
     allow_commands: bool = False  # whether a manifest may run the shell commands that it holds
     max_unknown_rate: float = 0.02  # of a training corpus's tokens
 

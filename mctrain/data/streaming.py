@@ -17,7 +17,8 @@ from lhotse.dataset.sampling.base import CutSampler
 from mctrain.data.audio import Utterance
 from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
-from mctrain.data.index import Index, id_hash
+from mctrain.data.identity import id_hash
+from mctrain.data.index import Index
 from mctrain.data.readers import shar
 from mctrain.data.readers.cuts import has_usable_features, split_cut
 from mctrain.data.readers.entry import Dropped

@@ -171,12 +171,17 @@ def _data_report(corpus: Corpus, audio_seconds: float) -> dict[str, Any]:
     deleted = Counter(item.reason for item in corpus.left_out())
     # What a reader dropped from training data was never held out.
     dropped = Counter() if where and where.hold_out else corpus.dropped
+    held, sample = where.held if where else None, {}
+    if held:
+        counts = {"cuts": held.total, "lost": held.lost, "scored": len(corpus.rows)}
+        sample = {"held_out": counts | {"doubt": held.doubt}}
     return {
-        "role": where.role if where else "given",
+        "role": "maybe trained" if held and held.doubt else where.role if where else "given",
         "data": {
             "sources": [{k: v for k, v in vars(source).items() if v} for source in sources],
             "hold_out": where and where.hold_out,
             "seconds": round(audio_seconds, 3),
+            **sample,
         },
         "left_out": {"deleted": dict(deleted), "not_scored": dict(dropped - deleted)},
     }

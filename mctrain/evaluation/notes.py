@@ -52,6 +52,14 @@ def _data(data: Report) -> str:
 
 def _left_out(report: Report) -> Iterator[str]:
     left_out = report["left_out"]
+    if held := report["data"].get("held_out"):
+        if held["lost"]:
+            lost = "{lost:,} of the {cuts:,} held-out cuts".format_map(held)
+            yield f"{lost} are gone, or were trained on later"
+        if held["scored"] < (left := held["cuts"] - held["lost"]):
+            yield f"A fixed sample: {held['scored']:,} of {left:,} held-out cuts"
+        if held["doubt"]:
+            yield f"They may have been trained on: {held['doubt']}"
     if unread := report["unreadable"] - sum(left_out["deleted"].values()):
         yield f"{unread:,} counted as deleted: unreadable audio"
     for reason, count in left_out["deleted"].items():

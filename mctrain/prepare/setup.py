@@ -14,6 +14,8 @@ from mctrain.config.model_settings import model_changes
 from mctrain.config.schema import Config
 from mctrain.data.corpus import Corpus
 from mctrain.data.dataset import BatchDataset
+from mctrain.data.held_cuts import format_1_lots
+from mctrain.data.identity import combined, labels
 from mctrain.data.noise import Noise
 from mctrain.data.source import source_list
 from mctrain.errors import UserError, require
@@ -27,6 +29,7 @@ from mctrain.models.encoder import Encoder
 from mctrain.models.head import HeadSpec
 from mctrain.models.recognizer import ModelSpec
 from mctrain.prepare.heads import additions, head_specs
+from mctrain.prepare.hold_out import HoldOuts, hold_out
 from mctrain.text.tokenizer import Tokenizer
 
 _SEGMENT_SECONDS = 4, 30
@@ -40,6 +43,7 @@ class Setup:
     pools: list[Pool]  # one for each of them
     limits: Limits
     unknown_rates: dict[str, float]  # the share of each one's tokens that are <unk>
+    hold_outs: HoldOuts
     source: Checkpoint | None = None  # the model that a new run starts from
     resumed: Checkpoint | None = None
 
@@ -65,7 +69,8 @@ class Setup:
             if (earlier := resumed or source)
             else None
         )
-        corpora = dict(_training_corpora(config, opened or _open(config)))
+        hold_outs = hold_out(config, opened or _open(config), earlier, bool(resumed))
+        corpora = hold_outs.training
         settings = base.encoder if base else config.encoder.resolved()
         with torch.device("meta"):  # only its contract is wanted
             encoder = settings.build(config.features.mel_bins)
@@ -84,7 +89,10 @@ class Setup:
             pool, rate = _pool(corpus, by_name[config.head_of(corpus.name)], frontend, limits)
             pools.append(pool)
             unknown_rates[corpus.name] = rate
-        return cls(config, spec, trained, pools, limits, unknown_rates, source, resumed)
+        setup = cls(config, spec, trained, pools, limits, unknown_rates, hold_outs, source, resumed)
+        if resumed and (confirmed := setup._unchanged_by_id(resumed)):
+            return replace(setup, hold_outs=hold_outs.confirmed(confirmed))
+        return setup
 
     @cached_property
     def dataset(self) -> BatchDataset:
@@ -96,12 +104,34 @@ class Setup:
 
     @cached_property
     def fingerprints(self) -> dict[str, int]:
-        """For each corpus, a number that changes when the cuts that it trains on do."""
+        """For each corpus, a number that changes when the cuts that it trains on do.
+
+        Ids and paths are no part of it, since they change when data moves.
+        """
         fingerprints = {}
         for corpus, pool in zip(self.corpora, self.pools, strict=True):
-            columns = corpus.id_hashes, pool.columns.seconds, pool.columns.tokens
-            fingerprints[corpus.name] = sum(zlib.crc32(column[pool.rows]) for column in columns)
+            total = 0
+            for rows, keys in replace(corpus, rows=pool.rows).key_chunks():
+                total = zlib.crc32(combined(labels(keys), pool.columns.tokens[rows]), total)
+            fingerprints[corpus.name] = total
         return fingerprints
+
+    def changed_corpora(self, resumed: Checkpoint) -> list[str]:
+        """The corpora whose training cuts are not those of the checkpoint `resumed`."""
+        saved = resumed["MixDataModule"]
+        changed = [
+            n for n, cuts in saved.get("cuts", {}).items() if cuts != self.fingerprints.get(n)
+        ]
+        return changed + sorted(saved.get("cuts_by_id", {}).keys() - self._unchanged_by_id(resumed))
+
+    def _unchanged_by_id(self, resumed: Checkpoint) -> set[str]:
+        saved, unchanged = resumed.get("MixDataModule", {}).get("cuts_by_id", {}), set()
+        for corpus, pool in zip(self.corpora, self.pools, strict=True):
+            if corpus.name in saved:
+                columns = format_1_lots(corpus), pool.columns.seconds, pool.columns.tokens
+                if saved[corpus.name] == sum(zlib.crc32(column[pool.rows]) for column in columns):
+                    unchanged.add(corpus.name)
+        return unchanged
 
     @cached_property
     def planner(self) -> Planner:
@@ -192,10 +222,3 @@ def _open(config: Config) -> dict[str, Corpus]:
         raise UserError("\n".join(lines))
     sources = {name: source_list(corpus.train) for name, corpus in config.corpora.items()}
     return {name: Corpus.open(name, s, config.data) for name, s in sources.items() if s}
-
-
-def _training_corpora(config: Config, opened: Mapping[str, Corpus]) -> Iterator[tuple[str, Corpus]]:
-    held_out = {name: where.hold_out for name, where in config.validation_sets().items()}
-    for name, corpus in opened.items():
-        share = held_out.get(name)
-        yield name, corpus.hold_out(share)[0] if share else corpus

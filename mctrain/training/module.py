@@ -74,7 +74,8 @@ class MultiCorpusModule(TrainingStep):
             write_checkpoint(self.model_checkpoint(), Path(path).expanduser())
 
     def model_checkpoint(self) -> Checkpoint:
-        return pack(self.model, final_sets(self.data.prepared))
+        setup = self.data.prepared
+        return pack(self.model, final_sets(setup)) | {"split": setup.hold_outs.split.stored()}
 
     def setup(self, stage: str) -> None:
         trainer, strategy = self.trainer, self.trainer.strategy

@@ -52,12 +52,11 @@ def describe_resuming(
     for key, before, now in changes:
         effect = f". {_EFFECTS[key]}" if key in _EFFECTS else ""
         yield f"{key} was {before}, and is now {now}{effect}"
-    for name, fingerprint in saved.get("cuts", {}).items():
-        if fingerprint != data.prepared.fingerprints.get(name):
-            yield (
-                f"The cuts of {name} have changed. The epoch is planned anew, and goes on from the "
-                "same step"
-            )
+    for name in data.prepared.changed_corpora(checkpoint):
+        yield (
+            f"The cuts of {name} have changed. The epoch is planned anew, and goes on from the "
+            "same step"
+        )
 
 
 def unused_trainer_settings(config: Config, trainer: pl.Trainer) -> str | None:

@@ -191,23 +191,6 @@ def test_missing_audio_is_named(manifest):
         read(manifest)
 
 
-def test_held_out_cuts_are_apart_from_the_rest_whatever_the_order(manifest, speech):
-    def split(*paths):
-        parts = open_corpus(*paths).hold_out(0.25)
-        return [{u.cut.id for u in part.utterances(part.rows)} for part in parts]
-
-    train, valid = split(manifest, speech["commands"])
-    assert (len(train), len(valid), train & valid) == (36, 12, set())
-    assert split(speech["commands"], manifest) == [train, valid]
-
-
-def test_perturbed_copies_are_held_out_together(cuts, tmp_path):
-    (cuts + cuts.perturb_speed(0.9) + cuts.perturb_speed(1.1)).to_file(tmp_path / "sp.jsonl")
-    parts = open_corpus(tmp_path / "sp.jsonl").hold_out(0.1)
-    train, valid = ({u.cut.id.partition("_sp")[0] for u in p.utterances(p.rows)} for p in parts)
-    assert (len(train), len(valid), train & valid) == (21, 3, set())
-
-
 def test_supervisions_that_run_outside_their_cuts(call, tmp_path):
     spans = {"a": (1, 2), "b": (2.8, 2), "c": (8, 2.05), "d": (14, 2)}
     segments = [SupervisionSegment(name, "call", *span, 0, name) for name, span in spans.items()]

@@ -17,6 +17,8 @@ from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.evaluation.evaluate import decode_share, evaluate, join_shares
 from mctrain.models.checkpoint import pack, write_checkpoint
+from mctrain.prepare.evaluation_sets import final_sets
+from mctrain.prepare.setup import Setup
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,8 @@ def test_results_say_what_they_are(untrained, tiny, run, audio, tmp_path):
     texts = ["Äh, " + text for text in words_of(untrained(), audio)]
     data, model = table(tmp_path / "set.csv", audio, texts), tmp_path / "m.ckpt"
     settings = [f"corpora.digits.test={data}", "corpora.digits.unscored_words=['äh']"]
-    sets = load_config([*tiny, *settings, "corpora.commands.hold_out=0.1"]).final_sets()
+    config = load_config([*tiny, *settings, "corpora.commands.hold_out=0.1"])
+    sets = final_sets(Setup.prepare(config))
     write_checkpoint(pack(mctrain.load(untrained()).network, sets), model)
     printed = run("eval", model, "--out", tmp_path / "out").out
     results = json.loads((tmp_path / "out/results.json").read_text())

@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from mctrain.data.readers.entry import Dropped, Entry, Fault, Manifest, Note, segment_entry
+from mctrain.data.identity import content_key
+from mctrain.data.readers.entry import Dropped, Entry, Fault, Manifest, Note, Stretch, segment_entry
 from mctrain.data.soundfiles import TOLERANCE_SECONDS, AudioFault, open_audio
 
 # Custom fields of a supervision.
@@ -51,6 +52,7 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
     So training skips and counts it like any other, and a test set does not shrink unseen.
     """
     describe = lru_cache(maxsize=1024)(describe_recording)
+    content_of = lru_cache(maxsize=1024)(content_key)
     first_command: Manifest | None = None
     for clip in items:
         if not isinstance(clip, Clip):
@@ -61,9 +63,10 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
             continue
         audio, name = clip.audio, clip.recording_id or clip.id
         custom: Manifest | None = None
+        content = None
         try:
             if not isinstance(audio, Command):
-                recording = describe(Path(audio), name)
+                recording, content = describe(Path(audio), name), content_of(Path(audio))
             elif not run_commands:
                 raise AudioFault("may not be run")
             elif audio.seconds and first_command:
@@ -80,7 +83,7 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
             guess = clip.end or clip.start + max(1, len(clip.text) / _CHARACTERS_PER_SECOND)
             recording = _recording(audio, name, 1, 16000, round(16000 * guess))
             custom, clip = {UNOPENED: [clip.place, str(fault)]}, clip._replace(channel=None)
-        yield from _placed(clip, recording, custom)
+        yield from _placed(clip, recording, custom, content)
 
 
 def _fault_of(clip: Clip) -> str | None:
@@ -91,7 +94,9 @@ def _fault_of(clip: Clip) -> str | None:
     return None
 
 
-def _placed(clip: Clip, recording: Manifest, custom: object) -> Iterator[Entry | Fault | Note]:
+def _placed(
+    clip: Clip, recording: Manifest, custom: object, content: str | None
+) -> Iterator[Entry | Fault | Note]:
     """The entry of a clip's span and channel in its recording."""
     seconds, channels = recording["duration"], recording["channel_ids"]
     wanted = clip.channel if clip.channel is not None else clip.side
@@ -117,7 +122,8 @@ def _placed(clip: Clip, recording: Manifest, custom: object) -> Iterator[Entry |
         "channel": wanted if wanted is not None else channels if len(channels) > 1 else 0,
     }
     entry = segment_entry(recording, supervision | ({"custom": custom} if custom else {}))
-    yield entry._replace(unscored_words=clip.unscored_words)
+    stretch = Stretch(content, clip.start, entry.seconds) if content else entry.stretch
+    yield entry._replace(unscored_words=clip.unscored_words, stretch=stretch)
 
 
 def describe_recording(audio: Path | Command, recording_id: str) -> Manifest:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from lhotse.cut import Cut, MixedCut
@@ -11,7 +11,14 @@ from lhotse.cut.data import DataCut
 from lhotse.cut.set import deserialize_cut
 from msgspec.structs import astuple
 
-from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, FeatureSet, segment_entry
+from mctrain.data.readers.entry import (
+    NO_SPEECH,
+    Dropped,
+    Entry,
+    FeatureSet,
+    segment_entry,
+    stretch_in,
+)
 from mctrain.data.readers.gigaspeech import fillers_for
 from mctrain.data.readers.tags import is_no_speech, strip_tags
 from mctrain.data.soundfiles import TOLERANCE_SECONDS
@@ -50,6 +57,7 @@ class _Features(msgspec.Struct):
 class _Source(msgspec.Struct):
     type: str
     channels: list[int]
+    source: Any = None
 
 
 class Recording(msgspec.Struct):
@@ -58,6 +66,7 @@ class Recording(msgspec.Struct):
     sampling_rate: int
     num_samples: int
     duration: float
+    transforms: list[dict[str, Any]] | None = None
 
 
 class _Cut(msgspec.Struct):
@@ -95,7 +104,8 @@ def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry | Dropped]:
         [supervision] = cut.supervisions
         features = FeatureSet(*astuple(cut.features)) if cut.features else None
         unscored = listed or fillers_for(supervision.id)
-        yield Entry(line, cut.id, supervision.text or "", cut.duration, features, unscored)
+        stretch = stretch_in(msgspec.to_builtins(cut.recording), cut.start, cut.duration)
+        yield Entry(line, cut.id, supervision.text or "", cut.duration, features, unscored, stretch)
         return
     try:
         for part in _examples(parse_cut(line)):
@@ -105,9 +115,13 @@ def cut_entries(line: bytes, origin: str | None) -> Iterator[Entry | Dropped]:
 
 
 def _entry(cut: Cut, unscored_words: frozenset[str]) -> Entry:
-    line, [supervision] = msgspec.json.encode(cut.to_dict()), cut.supervisions
+    fields, [supervision] = cut.to_dict(), cut.supervisions
+    tracks = (track["cut"] for track in fields.get("tracks", ()))
+    speech = next((part for part in tracks if part.get("supervisions")), fields)
+    stretch = stretch_in(speech.get("recording"), speech.get("start", 0), speech.get("duration", 0))
+    line, text = msgspec.json.encode(fields), supervision.text or ""
     unscored = unscored_words or fillers_for(supervision.id)
-    return Entry(line, cut.id, supervision.text or "", cut.duration, feature_set(cut), unscored)
+    return Entry(line, cut.id, text, cut.duration, feature_set(cut), unscored, stretch)
 
 
 def feature_set(cut: Cut) -> FeatureSet | None:
@@ -117,6 +131,10 @@ def feature_set(cut: Cut) -> FeatureSet | None:
     parts = [track.cut for track in cut.tracks] if isinstance(cut, MixedCut) else [cut]
     stored = next((part.features for part in parts if isinstance(part, DataCut)), None)
     return stored and FeatureSet(*(getattr(stored, name) for name in FeatureSet._fields))
+
+
+def cut_id(line: bytes) -> str:
+    return _decode_cut(line).id
 
 
 def supervision_ids(line: bytes) -> list[str]:

@@ -26,6 +26,14 @@ class FeatureSet(NamedTuple):
         return self._replace(storage_path="*")
 
 
+class Stretch(NamedTuple):
+    """Where a cut's speech lies, before any change of speed."""
+
+    audio: str  # the same for all cuts of one file
+    start: float
+    seconds: float
+
+
 class Entry(NamedTuple):
     """A cut with one supervision, and what the index keeps beside it."""
 
@@ -35,6 +43,7 @@ class Entry(NamedTuple):
     seconds: float
     features: FeatureSet | None = None
     unscored_words: frozenset[str] = frozenset()  # which its corpus leaves out of scoring
+    stretch: Stretch | None = None  # default: one that no other cut shares
 
 
 class Dropped(NamedTuple):
@@ -80,7 +89,20 @@ def segment_entry(recording: Manifest, supervision: Manifest) -> Entry:
         "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
     }
     text = supervision.get("text") or ""
-    return Entry(msgspec.json.encode(cut), cut["id"], text, cut["duration"])
+    stretch = stretch_in(recording, cut["start"], cut["duration"])
+    return Entry(msgspec.json.encode(cut), cut["id"], text, cut["duration"], stretch=stretch)
+
+
+def stretch_in(recording: Manifest | None, start: float, seconds: float) -> Stretch | None:
+    """None unless the lhotse `recording` names its audio."""
+    source = recording["sources"][0] if recording and recording["sources"] else {}
+    if not recording or source.get("type") not in ("file", "url", "command"):
+        return None
+    for transform in recording.get("transforms") or ():
+        if transform.get("name") in ("Speed", "Tempo"):
+            factor = transform["kwargs"]["factor"]
+            start, seconds = factor * start, factor * seconds
+    return Stretch(str(source.get("source")), start, seconds)
 
 
 def text_lines(path: Path) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
-from mctrain.data.index import COPY_BITS
+from mctrain.data.identity import COPY_BITS
 from mctrain.data.readers.cuts import has_usable_features
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend

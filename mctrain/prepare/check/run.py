@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, product
 
 import numpy as np
 
 from mctrain.config.schema import Config
 from mctrain.data.corpus import Corpus
+from mctrain.data.held_cuts import locate
 from mctrain.data.index import BadLines, Index
 from mctrain.data.noise import NOISE, Noise
 from mctrain.data.notes import collected_warnings
@@ -46,6 +48,8 @@ def check(config: Config, workers: int) -> Findings:
             _check_listing(corpus, role, findings)
             check_texts(corpus, role, config, setup.spec if setup else None, findings)
     _check_overlap(sets, scans, findings)
+    if setup:
+        _check_hold_outs(setup, sets, scans, findings)
     return findings
 
 
@@ -111,7 +115,8 @@ def _check_setup(config: Config, sets: _Sets, findings: Findings) -> Setup | Non
         setup.planner.plan(0, ranks)
         if findings.trains:
             for name, where in chain(config.validation_sets().items(), config.final_sets().items()):
-                Corpus.for_evaluation(name, where, config.data)
+                if not where.hold_out:
+                    Corpus.for_evaluation(name, where, config.data)
     except UserError as error:
         findings.refuse("setup", error)
         return None
@@ -155,3 +160,26 @@ def _check_overlap(
             shared |= np.isin(scan.label, other.label)
         message = f"it is also in {other_name}'s {role} set."
         findings.warn_of_rows("also scored", message, corpus, "train", corpus.rows[shared])
+
+
+def _check_hold_outs(
+    setup: Setup, sets: _Sets, scans: dict[tuple[str, str], AudioScan], findings: Findings
+) -> None:
+    """The split goes by what listings say. Here the samples are compared too."""
+    for name, held in setup.hold_outs.split.held.items():
+        rows = locate(corpus := sets[name, "train"], held)
+        content = scans[name, "train"].content[rows]
+        if held.doubt:
+            message = f"{name}'s hold-out may have been trained on: {held.doubt}."
+            findings.warn("also scored", message, name, "held out")
+        if not any(map(str.strip, replace(corpus, rows=rows).texts())):
+            findings.refuse("setup", f"the cuts held out of {name} have no transcripts.")
+        if bad := int((content == 0).sum()):
+            message = f"{bad:,} of the {len(rows):,} cuts held out of {name} have bad audio."
+            findings.warn("bad hold-out", message, name, "held out")
+        for trained in setup.corpora:
+            shared = np.isin(
+                scans[trained.name, "train"].content[trained.rows], content[content != 0]
+            )
+            message = f"its audio is also among the cuts held out of {name}."
+            findings.warn_of_rows("also scored", message, trained, "train", trained.rows[shared])
