@@ -1,8 +1,8 @@
 """The settings of a corpus, and the sets that a run validates and is scored on."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from mctrain.data.source import EvaluationSet, NamedSources, Sources, source_list
 from mctrain.errors import UserError, require
@@ -16,6 +16,7 @@ class CorpusConfig:
     test: Sources | NamedSources | None = None  # one set, or several by name
     hold_out: float | None = None  # the share of `train` to validate on, if there is no `valid`
     weight: Weight = None
+    augment: dict[str, Any] = field(default_factory=dict)  # where it differs from the run's
     head: str | None = None  # default: the corpus's name
     unscored_words: list[str] | None = None  # fillers, left out of scores. Default: its layout's
     download: str | None = None  # where to get it; shown if it is missing

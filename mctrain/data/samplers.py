@@ -36,7 +36,7 @@ class PlanSampler:
         names = frozenset(self.corpora[corpus].name for corpus in plan.step_corpora(step))
         return Request(
             utterances,
-            speed_factors(self.planner.limits.speeds, draws.speed).tolist(),
+            speed_factors(self.planner.speeds, draws.speed).tolist(),
             plan.padded_frames(step, self.rank) if self.planner.merger else None,
             Position(plan.epoch, step, step / plan.steps, seed, names),
         )

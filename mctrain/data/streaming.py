@@ -47,7 +47,6 @@ class _Window:
     pool: Pool
     span: range
     seed: int
-    speeds: Sequence[float]
     frontend: Frontend
 
     def __len__(self) -> int:
@@ -64,7 +63,7 @@ class _Window:
         rng = random.Random(batch_seed(self.seed, self.span.start))
         for utterance in islice(chain(self._pass(first_pass, skipped), later), len(self)):
             cut = utterance.cut
-            speed = 1.0 if has_usable_features(cut, self.frontend) else rng.choice(self.speeds)
+            speed = 1.0 if has_usable_features(cut, self.frontend) else rng.choice(self.pool.speeds)
             drawn = {"utterance": utterance, "speed": speed}
             yield MonoCut(cut.id, 0, cut.duration / speed, 0, custom=drawn)
 
@@ -133,7 +132,7 @@ class StreamSampler:
         planner = self.planner
         parts = zip(self.corpora, planner.pools, planner.spans(epoch), strict=True)
         windows = [
-            _Window(corpus, pool, span, planner.seed, planner.limits.speeds, self.frontend)
+            _Window(corpus, pool, span, planner.seed, self.frontend)
             for corpus, pool, span in parts
             if span
         ]

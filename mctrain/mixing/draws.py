@@ -21,7 +21,7 @@ class Draws:
     row: np.ndarray
     copies: np.ndarray  # how often the epoch uses this cut
     lot: np.ndarray  # a random number that a cut's copies share, new each epoch
-    speed: np.ndarray  # a position in the list of speeds, or AS_RECORDED
+    speed: np.ndarray  # a position in the planner's speeds, or AS_RECORDED
     seconds: np.ndarray  # as recorded
     frames: np.ndarray  # at its speed
     tokens: np.ndarray
@@ -67,11 +67,12 @@ def draw(
     speeds: Sequence[float],
     rng: np.random.Generator,
 ) -> Draws:
-    """Each use of the windows' rows, at a speed of its own."""
+    """Each use of the windows' rows, at one of its pool's speeds. `speeds` lists them all."""
     total = sum(int(copies.sum()) for _, copies in windows)
     draws = Draws(*(np.empty(total, dtype) for dtype in _DTYPES))
     filled = 0
     for corpus, (pool, (rows, copies)) in enumerate(zip(pools, windows, strict=True)):
+        places = np.array([speeds.index(speed) for speed in pool.speeds])
         for start in range(0, len(rows), BLOCK):
             uses = copies[start : start + BLOCK]
             used = np.repeat(rows[start : start + BLOCK], uses)
@@ -80,7 +81,7 @@ def draw(
             block.row[:] = used
             block.copies[:] = np.repeat(uses, uses)
             block.lot[:] = np.repeat(rng.integers(2**31, size=len(uses)), uses)
-            choices = rng.integers(len(speeds), size=len(used))
+            choices = places[rng.integers(len(places), size=len(used))]
             block.speed[:] = np.where(pool.columns.perturbable[used], choices, AS_RECORDED)
             block.seconds[:] = seconds = pool.columns.seconds[used]
             block.frames[:] = to_frames(seconds / speed_factors(speeds, block.speed))

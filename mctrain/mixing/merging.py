@@ -20,7 +20,7 @@ class Merger:
         self.rules, self.limits = rules, limits
         # Each size is a length that occurs, and padding never moves an example to another rule.
         sizes: list[int] = []
-        for length in reversed(_lengths(pools, limits.speeds)):
+        for length in reversed(_lengths(pools)):
             if (
                 not sizes
                 or length * _MAX_STRETCH < sizes[-1]
@@ -58,12 +58,12 @@ class Merger:
         return Batches(members, merged.sizes[kept], merged.padded_frames[kept])
 
 
-def _lengths(pools: Sequence[Pool], speeds: Sequence[float]) -> list[int]:
+def _lengths(pools: Sequence[Pool]) -> list[int]:
     """Every length in frames that a draw can have, in order."""
     lengths: set[int] = set()
     for pool in pools:
         seconds, perturbable = pool.columns.seconds[pool.rows], pool.columns.perturbable[pool.rows]
-        for speed in speeds:
+        for speed in pool.speeds:
             frames = to_frames(np.where(perturbable, seconds / speed, seconds))
             lengths.update(np.flatnonzero(np.bincount(frames)).tolist())
     return sorted(lengths)

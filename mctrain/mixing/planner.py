@@ -62,6 +62,7 @@ class Planner:
                 reasons = ", ".join(f"{n} {reason}" for reason, n in pool.filtered.items())
                 raise UserError(f"corpus {pool.name} has no cut left to train on ({reasons}).")
         self.pools, self.config, self.limits, self.seed = pools, config, limits, seed
+        self.speeds = list(dict.fromkeys(speed for pool in pools for speed in pool.speeds))
         self.quotas = Quotas(pools, weights, config)
         self._cycles = [Cycle(pool, config.unit, seed) for pool in pools]
         rules = limits.config.parsed_size_rules()
@@ -76,7 +77,7 @@ class Planner:
             return self.limits.packed_frames
         # lhotse knows nothing of gaps, and each of its samplers may pass the limit by a cut.
         seconds = np.concatenate([pool.columns.seconds[pool.rows] for pool in self.pools])
-        speeds = [1.0, *self.limits.speeds]
+        speeds = [1.0, *self.speeds]
         shortest, longest = to_frames(
             np.array([seconds.min() / max(speeds), seconds.max() / min(speeds)])
         )
@@ -100,7 +101,7 @@ class Planner:
     def plan(self, epoch: int, ranks: int = 1) -> Plan:
         rng = np.random.default_rng([self.seed, epoch])
         spans = zip(self._cycles, self.spans(epoch), strict=True)
-        draws = draw(self.pools, [c.window(span) for c, span in spans], self.limits.speeds, rng)
+        draws = draw(self.pools, [c.window(span) for c, span in spans], self.speeds, rng)
         batches = Batches.join(
             [
                 self.merger.merge(draws, group, ranks, rng)

@@ -1,8 +1,8 @@
 """The cuts of one corpus that training can draw on."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -29,19 +29,21 @@ class Pool:
     columns: Columns
     rows: np.ndarray  # the usable ones
     filtered: dict[str, int]  # how many were left out, by the first reason that held
+    speeds: Sequence[float]  # of which each use of a cut takes one
 
     @classmethod
     def screen(cls, name: str, columns: Columns, rows: np.ndarray, limits: Limits) -> Self:
-        """The pool of those among `rows` that pass the limits."""
+        """The pool of those among `rows` that pass the limits at all their speeds."""
         usable = np.ones(len(rows), bool)
         filtered: Counter[str] = Counter()
         for reason, places in _faults(columns, rows, limits):
             filtered[reason] += len(places)
             usable[places] = False
-        return cls(name, columns, rows[usable].astype(np.int32), dict(+filtered))
+        return cls(name, columns, rows[usable].astype(np.int32), dict(+filtered), limits.speeds)
 
     def left_out(self, rows: np.ndarray, limits: Limits) -> Iterator[tuple[str, np.ndarray]]:
         """Those among `rows` that do not pass, a few at a time, with the reason."""
+        limits = replace(limits, speeds=self.speeds)
         return ((reason, rows[places]) for reason, places in _faults(self.columns, rows, limits))
 
     @cached_property

@@ -86,7 +86,9 @@ class Setup:
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
         pools, unknown_rates = [], {}
         for corpus in trained:
-            pool, rate = _pool(corpus, by_name[config.head_of(corpus.name)], frontend, limits)
+            speeds = config.corpora[corpus.name].augment.get("speeds", config.augment.speeds)
+            head = by_name[config.head_of(corpus.name)]
+            pool, rate = _pool(corpus, head, frontend, replace(limits, speeds=speeds))
             pools.append(pool)
             unknown_rates[corpus.name] = rate
         setup = cls(config, spec, trained, pools, limits, unknown_rates, hold_outs, source, resumed)

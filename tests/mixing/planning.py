@@ -17,10 +17,11 @@ def durations(count, low, high, seed=0):
 
 
 def make_planner(corpora, weights=None, speeds=(1.0,), seed=0, mix=None, **batch):
-    """`corpora` are arrays of durations. They are named a, b, c..."""
-    limits = Limits(BatchConfig(**batch), speeds, encoder_frames)
+    """`corpora` are arrays of durations. They are named a, b, c... `speeds` may be by name."""
     pools = []
     for name, seconds in zip("abcdefgh", corpora, strict=False):
+        its_speeds = speeds[name] if isinstance(speeds, dict) else speeds
+        limits = Limits(BatchConfig(**batch), its_speeds, encoder_frames)
         tokens = 1 + (seconds * durations(len(seconds), 0, 5)).astype(np.int32)
         columns = Columns(seconds, tokens, tokens, np.ones(len(seconds), bool))
         pools.append(Pool.screen(name, columns, np.arange(len(seconds)), limits))

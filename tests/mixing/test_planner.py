@@ -60,7 +60,7 @@ def test_limits_are_hard_after_speed_perturbation(planner, ranks):
     for batch in filter(len, batches(planner.plan(1, ranks))):
         columns = [planner.pools[corpus].columns for corpus in batch.corpus]
         recorded = np.array([c.seconds[row] for c, row in zip(columns, batch.row, strict=True)])
-        longest = (recorded / np.array(planner.limits.speeds)[batch.speed]).max()
+        longest = (recorded / np.array(planner.speeds)[batch.speed]).max()
         tokens = max(c.tokens[row] for c, row in zip(columns, batch.row, strict=True))
         assert len(batch) * longest <= limits.max_seconds
         assert len(batch) * tokens <= (limits.max_tokens or np.inf)
@@ -158,3 +158,13 @@ def test_cuts_are_filtered_at_their_worst_speed_and_counted_once():
 def test_a_corpus_with_nothing_left_says_why():
     with pytest.raises(UserError, match=r"corpus a .*\(3 over batch.max_cut_seconds\)"):
         make_planner([np.full(3, 120.0)])
+
+
+def test_each_corpus_is_screened_and_drawn_at_its_own_speeds():
+    seconds = durations(300, 1, 9.5)
+    planner = make_planner([seconds] * 2, speeds={"a": [1.0], "b": [0.8, 1.25]}, max_seconds=10)
+    assert [len(pool.rows) for pool in planner.pools] == [300, (seconds <= 8).sum()]
+    draws = planner.plan(0).draws
+    factors = np.array(planner.speeds)[draws.speed]
+    assert [set(factors[draws.corpus == n]) for n in (0, 1)] == [{1.0}, {0.8, 1.25}]
+    assert np.abs(draws.frames - 100 * draws.seconds / factors).max() < 1.01
