@@ -21,12 +21,18 @@ corpora:
     valid: {path: "${data_root}/GigaSpeech/GigaSpeech.json", part: DEV}
     test: {path: "${data_root}/GigaSpeech/GigaSpeech.json", part: TEST}
     weight: 0.8
+    augment: {speeds: [1.0]}
     download: https://github.com/SpeechColab/GigaSpeech
 mix:
   until: libri
 batch:
   max_seconds: 600
   max_cut_seconds: 25
+features:
+  cache: fill
+noise:
+  source: ${data_root}/musan
+  optional: true
 augment:
   frequency_mask_bins: 27
   time_mask_share: 0.15
@@ -40,6 +46,6 @@ checkpoints:
   every_minutes: 30
 trainer:
   devices: auto
-  max_epochs: 40
+  max_epochs: 90 # icefall has 30, each with LibriSpeech at three speeds
   val_check_interval: 3000
   log_every_n_steps: 50

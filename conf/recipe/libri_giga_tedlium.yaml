@@ -1,5 +1,5 @@
 # @package _global_
-# libri_giga with TED-LIUM 3 as a third corpus and head, and MUSAN's noise and music.
+# libri_giga with TED-LIUM 3 as a third corpus and head.
 defaults:
   - libri_giga
   - _self_
@@ -14,5 +14,3 @@ corpora:
     test: {path: "${data_root}/TEDLIUM_release-3", part: test}
     weight: 0.1
     download: https://www.openslr.org/51
-noise:
-  source: ["${data_root}/musan/noise", "${data_root}/musan/music"]

@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 
 from mctrain.cli import model_commands as models
 from mctrain.cli import run_commands as runs
+from mctrain.cli.cache_command import cache
 from mctrain.cli.eval_command import evaluate
 from mctrain.cli.train_command import train
 from mctrain.errors import UserError
@@ -42,6 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "import": runs.import_source,
     "check": runs.check,
     "plan": runs.plan,
+    "cache": cache,
     "train": train,
     "report": runs.report,
     "info": models.info,

@@ -53,7 +53,7 @@ def over_stored(
                 assign(stored["heads"][name], key, value)
     moved = [key for key in _OF_THIS_MACHINE if not Path(str(lookup(stored, key))).exists()]
     if "data_root" in (*typed, *moved):
-        for section in ("corpora", "noise"):
+        for section in ("corpora", "noise", "reverb"):
             stored[section] = _rebased(stored.get(section, {}), old_root, composed["data_root"])
     for key in (*_OF_THIS_START, *moved, *typed):
         assign(stored, key, lookup(composed, key))

@@ -2,14 +2,15 @@
 they would make every command that reads a config wait for Lightning's import.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from mctrain.config.corpora import CorpusConfig, final_sets, validation_sets
 from mctrain.config.heads import HeadConfig
 from mctrain.config.loss import LossConfig
 from mctrain.config.optim import OptimConfig
-from mctrain.data.noise import NoiseConfig
+from mctrain.config.parsing import parse
+from mctrain.data.noise import NoiseConfig, ReverbConfig
 from mctrain.data.source import DataConfig, EvaluationSet
 from mctrain.errors import UserError, require, suggest
 from mctrain.features.augment import AugmentConfig
@@ -23,6 +24,8 @@ from mctrain.models.encoder import EncoderConfig
 class FeaturesConfig:
     sample_rate: int = Frontend.sample_rate
     mel_bins: int = Frontend.mel_bins
+    cache: bool | Literal["fill"] = True  # whether training reads the cache, or fills it first too
+    on_device: bool | Literal["auto"] = "auto"  # and not in the workers. `auto`: on a GPU
 
     def __post_init__(self) -> None:
         Frontend("fbank", self.sample_rate, self.mel_bins)
@@ -103,6 +106,7 @@ class Config:
     features: FeaturesConfig = field(default_factory=FeaturesConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
+    reverb: ReverbConfig = field(default_factory=ReverbConfig)
     data: DataConfig = field(default_factory=DataConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
@@ -131,6 +135,8 @@ class Config:
         if self.alignments.every_steps and not has_transducer:
             raise UserError("alignments.every_steps needs a head with a transducer output.")
         check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
+        for name in self.corpora:
+            self.augment_of(name)
         in_use = list(self.head_configs())
         for name in self.heads.keys() - in_use:
             raise UserError(f"heads.{name} is the head of no corpus. {suggest(name, in_use)}")
@@ -139,6 +145,11 @@ class Config:
 
     def head_of(self, corpus: str) -> str:
         return self.corpora[corpus].head or corpus
+
+    def augment_of(self, corpus: str) -> AugmentConfig:
+        """The run's `augment`, with the keys that `corpus` sets for itself."""
+        settings = asdict(self.augment) | self.corpora[corpus].augment
+        return parse(AugmentConfig, settings, f"corpora.{corpus}.augment")
 
     def head_configs(self) -> dict[str, HeadConfig]:
         return {name: self.heads.get(name, self.head) for name in map(self.head_of, self.corpora)}

@@ -1,13 +1,17 @@
 """What a sampler chooses, and the batch that a model sees."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mctrain.data.audio import Utterance
+from mctrain.data.corpus import Corpus
+from mctrain.features.pending import PendingFeatures
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,12 @@ class Request:
     speeds: list[float] | None = None
     padded_frames: int | None = None  # set where shapes are fixed; else the longest row decides
     position: Position | None = None  # None outside training
+    rows: Mapping[str, np.ndarray] = field(default_factory=dict)  # by corpus: cuts not yet parsed
+
+    def parsed(self, corpora: Mapping[str, Corpus]) -> Self:
+        """With its `rows` of `corpora` as utterances."""
+        cuts = [u for name, rows in self.rows.items() for u in corpora[name].utterances(rows)]
+        return replace(self, utterances=self.utterances + cuts, rows={})
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,12 @@ class Packing:
     frames: Tensor  # (B, T): each row's frames among the N, with any others as its padding
     offsets: tuple[int, ...]  # where each row's inputs start
     padded_length: int  # that the inputs had before
+    sources: Tensor | None = None  # for `pack`, while the features are pending
+
+
+def pack(inputs: Tensor, sources: Tensor) -> Tensor:
+    """From (B, T, bins) to one sequence: the frames at `sources`. Frame B * T is zeros."""
+    return F.pad(inputs.flatten(0, 1), (0, 0, 0, 1)).index_select(0, sources)
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,8 @@ class Batch:
     """B rows. There are none if all were skipped, or an epoch had too few for every rank.
 
     Only the inputs go to the device. The host works out all that depends on the rest.
+    While the features are `pending`, `inputs` and `loudness` hold only their shapes.
+    `to` then computes both, on its device.
     """
 
     inputs: Tensor  # (B, frames, bins) or (B, samples). With a `packing`, (frames, bins)
@@ -70,6 +88,7 @@ class Batch:
     position: Position | None
     skipped: tuple[Skipped, ...] = ()
     packing: Packing | None = None
+    pending: PendingFeatures | None = None
 
     @property
     def padded_length(self) -> int:
@@ -82,12 +101,22 @@ class Batch:
         return inputs[: int(self.input_lengths[row])]
 
     def to(self, device: torch.device, non_blocking: bool = True) -> Self:
-        return self._moved(lambda values: values.to(device, non_blocking=non_blocking))
+        batch = self._moved(lambda values: values.to(device, non_blocking=non_blocking))
+        if not self.pending:
+            return batch
+        inputs, loudness = self.pending.compute(device)
+        if (packing := batch.packing) and packing.sources is not None:
+            inputs, packing = pack(inputs, packing.sources), replace(packing, sources=None)
+        inputs = inputs.contiguous()
+        return replace(batch, inputs=inputs, loudness=loudness, packing=packing, pending=None)
 
     def pin_memory(self) -> Self:
-        return self._moved(Tensor.pin_memory)
+        pending = self.pending and self.pending.pin_memory()
+        return replace(self._moved(Tensor.pin_memory), pending=pending)
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> Self:
         if packing := self.packing:
-            packing = replace(packing, tables=move(packing.tables), frames=move(packing.frames))
-        return replace(self, inputs=move(self.inputs), packing=packing)
+            tensors = {k: move(v) for k, v in vars(packing).items() if isinstance(v, Tensor)}
+            packing = replace(packing, **tensors)  # type: ignore[arg-type]
+        inputs = self.inputs if self.pending else move(self.inputs)
+        return replace(self, inputs=inputs, packing=packing)

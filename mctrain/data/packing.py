@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mctrain.data.batch import Batch, Packing
+from mctrain.data.batch import Batch, Packing, pack
 from mctrain.mixing.limits import packed_slots
 
 
@@ -31,9 +31,10 @@ class Packer:
         if not frames.any() or slots.sum() > self.length:
             return batch
         offsets = np.cumsum(slots) - slots
-        inputs = batch.inputs.new_zeros(self.length, batch.inputs.shape[2])
-        for row, offset, length in zip(batch.inputs, offsets, lengths, strict=True):
-            inputs[offset : offset + length] = row[:length]
+        padded_length = batch.inputs.shape[1]
+        sources = np.full(self.length, len(lengths) * padded_length)
+        for row, (offset, length) in enumerate(zip(offsets, lengths, strict=True)):
+            sources[offset : offset + length] = row * padded_length + np.arange(length)
         starts, size = offsets // self.stride, self.length // self.stride
         places = starts[:, None] + np.arange(frames.max())
         is_speech = places < (starts + frames)[:, None]
@@ -44,6 +45,8 @@ class Packer:
             torch.from_numpy(tables),
             torch.from_numpy(places.clip(max=size - 1)),
             tuple(offsets.tolist()),
-            padded_length=batch.inputs.shape[1],
+            padded_length,
         )
-        return replace(batch, inputs=inputs, packing=packing)
+        if batch.pending:
+            return replace(batch, packing=replace(packing, sources=torch.from_numpy(sources)))
+        return replace(batch, inputs=pack(batch.inputs, torch.from_numpy(sources)), packing=packing)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mctrain.data.audio import Utterance
 from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
 from mctrain.mixing.by_length import batches_by_length
@@ -15,12 +14,13 @@ from mctrain.mixing.planner import Plan, Planner
 
 @dataclass(frozen=True)
 class PlanSampler:
-    """Follows the plan, and parses only its own rank's cuts."""
+    """Follows the plan, for one rank."""
 
     corpora: Sequence[Corpus]  # one for each of the planner's pools
     planner: Planner
     rank: int = 0
     ranks: int = 1
+    parses: bool = True  # if not, requests hold row numbers, and the workers parse their own cuts
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]:
         plan = self.planner.plan(epoch, self.ranks)
@@ -29,17 +29,17 @@ class PlanSampler:
     def request(self, plan: Plan, step: int) -> Request:
         draws = plan.batch(step, self.rank)
         draws = draws[np.argsort(draws.corpus, kind="stable")]
-        utterances: list[Utterance] = []
-        for corpus in np.unique(draws.corpus):
-            utterances += self.corpora[corpus].utterances(draws.row[draws.corpus == corpus])
+        rows = {self.corpora[c].name: draws.row[draws.corpus == c] for c in np.unique(draws.corpus)}
         seed = batch_seed(self.planner.seed, plan.epoch, step, self.rank)
         names = frozenset(self.corpora[corpus].name for corpus in plan.step_corpora(step))
-        return Request(
-            utterances,
+        request = Request(
+            [],
             speed_factors(self.planner.speeds, draws.speed).tolist(),
             plan.padded_frames(step, self.rank) if self.planner.merger else None,
             Position(plan.epoch, step, step / plan.steps, seed, names),
+            rows,
         )
+        return request.parsed({c.name: c for c in self.corpora}) if self.parses else request
 
 
 def batch_seed(*place: int) -> int:

@@ -1,15 +1,13 @@
-"""Augmentation settings, gain, and SpecAugment's masks (Park et al., 2019)."""
+"""Augmentation settings, and draws of gain, band and SpecAugment's masks (Park et al., 2019)."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
-from torch import Tensor
 
 from mctrain.errors import require
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.features.fbank import SILENCE
-
-_ROUNDING = 0.02  # of stored features, by lilcom
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,9 @@ class AugmentConfig:
     frequency_mask_bins: int = 20  # the widest mask
     time_mask_share: float = 0.1  # of an utterance's frames, on average
     time_mask_seconds: float = 0.3  # the longest mask
+    narrow_band_probability: float = 0.0  # that a cut loses all above 4 kHz, as on a telephone
+    noise: bool = True  # whether `noise.source` applies. A corpus can turn these two off
+    reverb: bool = True  # and `reverb.source`
 
     def __post_init__(self) -> None:
         plausible = bool(self.speeds) and all(0.5 <= speed <= 2 for speed in self.speeds)
@@ -32,6 +33,8 @@ class AugmentConfig:
         share, seconds = self.time_mask_share, self.time_mask_seconds
         require(0 <= share <= 0.5, "time_mask_share", "from 0 to 0.5", share)
         require(0.01 <= seconds <= 10, "time_mask_seconds", "from 0.01 to 10", seconds)
+        chance = self.narrow_band_probability
+        require(0 <= chance <= 1, "narrow_band_probability", "from 0 to 1", chance)
 
 
 def draw_gain(config: AugmentConfig, rng: np.random.Generator) -> float:
@@ -45,24 +48,34 @@ def amplify_samples(samples: np.ndarray, decibels: float) -> np.ndarray:
     return samples * np.float32(10 ** (decibels / 20))
 
 
-def amplify_features(features: np.ndarray, decibels: float) -> np.ndarray:
-    """The log-mel features of the same audio after a gain. Digital silence stays as it is."""
-    shifted = np.maximum(features + np.float32(decibels * np.log(10) / 10), np.float32(SILENCE))
-    return np.where(features > SILENCE + _ROUNDING, shifted, features)
+def draw_narrow_band(config: AugmentConfig, rng: np.random.Generator) -> bool:
+    """A probability of 0 uses up no random number."""
+    return bool(config.narrow_band_probability) and rng.random() < config.narrow_band_probability
 
 
-def mask_features(features: Tensor, config: AugmentConfig, rng: np.random.Generator) -> None:
-    """Hide random bands and spans of (frames, bins) features, in place, behind each bin's mean."""
-    values = features.numpy()
-    frames, bins = values.shape
-    mean = values.mean(axis=0)
-    for band in _spans(bins, config.frequency_masks, config.frequency_mask_bins, rng):
-        values[:, band] = mean[band]
-    # The mean mask is half of the widest. Short utterances get narrower masks, not fewer.
-    budget = 2 * config.time_mask_share * frames
-    count = int(np.ceil(budget / (config.time_mask_seconds * FRAMES_PER_SECOND)))
-    for span in _spans(frames, count, round(budget / max(count, 1)), rng):
-        values[span] = mean
+@dataclass(frozen=True)
+class Masks:
+    """The bands and the spans of an utterance that are hidden behind each bin's mean."""
+
+    bands: list[slice]
+    spans: list[slice]
+
+    @classmethod
+    def draw(cls, frames: int, bins: int, config: AugmentConfig, rng: np.random.Generator) -> Self:
+        if not frames:
+            return cls([], [])
+        bands = _spans(bins, config.frequency_masks, config.frequency_mask_bins, rng)
+        # The mean mask is half of the widest. Short utterances get narrower masks, not fewer.
+        budget = 2 * config.time_mask_share * frames
+        count = math.ceil(budget / (config.time_mask_seconds * FRAMES_PER_SECOND))
+        return cls(bands, _spans(frames, count, round(budget / max(count, 1)), rng))
+
+    def mark(self, frames: np.ndarray, bins: np.ndarray) -> None:
+        """Set the hidden ones among `frames` and `bins` to 1."""
+        for span in self.spans:
+            frames[span] = 1
+        for band in self.bands:
+            bins[band] = 1
 
 
 def _spans(size: int, count: int, widest: int, rng: np.random.Generator) -> list[slice]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import soxr
 import torch
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from mctrain.errors import require
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.fbank import SILENCE, fbank, mel_filters
 from mctrain.features.loudness import loudness
+from mctrain.features.resampling import resample
 
 _FBANK_TYPES = ("kaldi-fbank", "fbank", "kaldifeat-fbank")  # lhotse's, torchaudio's, kaldifeat's
 
@@ -45,9 +45,7 @@ class Frontend:
 
     def __call__(self, samples: np.ndarray, sample_rate: int, speed: float = 1.0) -> Tensor:
         """Mono float32 samples in [-1, 1] -> (frames, mel_bins), or (samples,) for a waveform."""
-        if sample_rate * speed != self.sample_rate:
-            # Playing faster is reading at a higher rate, so one pass does both jobs.
-            samples = soxr.resample(samples, sample_rate * speed, self.sample_rate)
+        samples = resample(samples, sample_rate * speed, self.sample_rate)
         if self.kind == "waveform":
             return torch.from_numpy(samples)
         return fbank(samples, self.sample_rate, self.mel_bins)

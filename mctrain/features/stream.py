@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mctrain.features import FRAMES_PER_SECOND
-from mctrain.features.fbank import whole_windows, window_samples
+from mctrain.features.fbank import samples_before, whole_windows, window_samples
 from mctrain.features.frontend import Frontend
 
 
@@ -26,12 +26,12 @@ class FeatureStream:
             samples = self._resampler.resample_chunk(samples, last)
         if self.frontend.kind == "waveform":
             return torch.from_numpy(samples)
-        self._samples += len(samples)
+        self._samples, rate = self._samples + len(samples), self.frontend.sample_rate
         waiting = self._waiting = np.concatenate([self._waiting, samples])
         if not self._frames:
             if last or len(waiting) < 2 * self._window:
-                return self.frontend(waiting if last else waiting[:0], self.frontend.sample_rate)
-            waiting = np.concatenate([waiting[: (self._window - self._hop) // 2][::-1], waiting])
+                return self.frontend(waiting if last else waiting[:0], rate)
+            waiting = np.concatenate([waiting[: samples_before(rate)][::-1], waiting])
         if last:
             waiting = np.concatenate([waiting, waiting[::-1]])
             count = (self._samples + self._hop // 2) // self._hop - self._frames
@@ -41,7 +41,7 @@ class FeatureStream:
         if not count:
             return torch.zeros(0, self.frontend.mel_bins)
         used = torch.from_numpy(waiting[: (count - 1) * self._hop + self._window])
-        return whole_windows(used, self.frontend.sample_rate, self.frontend.mel_bins)
+        return whole_windows(used, rate, self.frontend.mel_bins)
 
     def over(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
         """Push all the blocks, the last as such."""

@@ -15,7 +15,7 @@ class Rows:
 
     encoded: Tensor  # (B, T, D)
     frame_lengths: Tensor  # (B,)
-    loudness: Tensor  # (B, frames) for each 10 ms, on the host
+    loudness: Tensor  # (B, frames) for each 10 ms, where the features were computed
     targets: Tensor  # (B, U)
     target_lengths: Tensor  # (B,)
 
@@ -23,9 +23,11 @@ class Rows:
         """These rows, without the padding that only the others needed."""
         frame_lengths, target_lengths = self.frame_lengths[rows], self.target_lengths[rows]
         encoded = self.encoded[:, : int(frame_lengths.max())]
-        encoded = encoded.index_select(0, rows.to(encoded.device, non_blocking=True))
+        places = rows.to(encoded.device, non_blocking=True)
+        encoded = encoded.index_select(0, places)
+        loudness = self.loudness.index_select(0, rows if self.loudness.is_cpu else places)
         targets = self.targets[rows, : int(target_lengths.max())]
-        return type(self)(encoded, frame_lengths, self.loudness[rows], targets, target_lengths)
+        return type(self)(encoded, frame_lengths, loudness, targets, target_lengths)
 
     @property
     def transcripts(self) -> tuple[Tensor, Tensor, Tensor]:

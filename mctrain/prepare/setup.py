@@ -86,7 +86,7 @@ class Setup:
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
         pools, unknown_rates = [], {}
         for corpus in trained:
-            speeds = config.corpora[corpus.name].augment.get("speeds", config.augment.speeds)
+            speeds = config.augment_of(corpus.name).speeds
             head = by_name[config.head_of(corpus.name)]
             pool, rate = _pool(corpus, head, frontend, replace(limits, speeds=speeds))
             pools.append(pool)

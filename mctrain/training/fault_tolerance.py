@@ -8,7 +8,7 @@ from typing import Any
 
 from mctrain.config.schema import SkipConfig
 from mctrain.data.batch import Skipped
-from mctrain.data.noise import NOISE
+from mctrain.data.noise import NOISE, REVERB
 from mctrain.errors import UserError
 from mctrain.terminal import say
 from mctrain.training.records import StepFigures
@@ -96,7 +96,7 @@ class FaultTolerance:
             loaded.update({corpus: sums["cuts"] for corpus, sums in rank.sums.items()})
         self.skipped_cuts.update(faults)
         for corpus, cuts in self.cuts.items():
-            tries = loaded.total() if corpus == NOISE else loaded[corpus] + faults[corpus]
+            tries = loaded.total() if corpus in (NOISE, REVERB) else loaded[corpus] + faults[corpus]
             # Bad cuts may all come at once, since batches are of like length.
             burst = self.config.spare + self.config.max_share * min(cuts, _MAX_COUNTED_CUTS)
             if self._spend(corpus, faults[corpus], tries) > burst:

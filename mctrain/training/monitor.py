@@ -8,7 +8,6 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from mctrain.data.noise import NOISE
 from mctrain.evaluation.scoring_rules import ScoringRules
 from mctrain.run_files import SKIPPED
 from mctrain.training.datamodule import MixDataModule
@@ -27,8 +26,9 @@ class Monitor:
     def __init__(self, data: MixDataModule) -> None:
         self._data, config, setup = data, data.config, data.prepared
         cuts = {corpus.name: len(corpus.rows) for corpus in setup.corpora}
-        if noise := setup.dataset.noise:
-            cuts[NOISE] = len(noise.corpus.rows)
+        for sounds in (data.dataset.noise, data.dataset.reverb):
+            if sounds:
+                cuts[sounds.corpus.name] = len(sounds.corpus.rows)
         self.faults = FaultTolerance(config.skips, cuts)
         self.metrics = TrainingMetrics(config.corpora, setup.planner.quotas, config.mix.unit)
         self.pending: list[StepRecord] = []

@@ -14,6 +14,7 @@ from mctrain.data.noise import Noise, NoiseConfig
 from mctrain.data.soundfiles import mono_blocks, open_audio
 from mctrain.data.source import DataConfig
 from mctrain.errors import UserError
+from mctrain.features.audio_rows import AudioRow
 from mctrain.features.frontend import Frontend
 from tests.data.test_manifests import open_corpus, read
 
@@ -260,7 +261,10 @@ def test_noise_from_any_source_is_added_at_the_ratio_asked_for(tmp_path, form):
         Noise.open(NoiseConfig(str(source), 0.5, 12, 12), DataConfig()),
         np.random.default_rng(0),
     )
-    ratios = [np.var(noise.add(sweep(), 16000, rng) - sweep()) / np.var(sweep()) for _ in range(60)]
+    speech = sweep().astype(np.float32)
+    draws = (noise.draw_samples(len(speech), 16000, rng) for _ in range(60))
+    mixes = (AudioRow(speech, 16000, 0, noise=draw).augmented(16000) for draw in draws)
+    ratios = [np.var(mix - speech) / np.var(speech) for mix in mixes]
     assert 20 < np.count_nonzero(ratios) < 40
     assert [10 * np.log10(r) for r in ratios if r] == pytest.approx(
         [-12] * np.count_nonzero(ratios), abs=0.1

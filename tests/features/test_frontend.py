@@ -5,7 +5,7 @@ import torch
 from torchaudio.compliance import kaldi
 
 from mctrain.errors import UserError
-from mctrain.features.augment import AugmentConfig, draw_gain, mask_features
+from mctrain.features.augment import AugmentConfig, Masks, draw_gain
 from mctrain.features.frontend import Frontend
 from mctrain.features.level import normalize_level
 from mctrain.features.stream import FeatureStream
@@ -47,12 +47,11 @@ def test_lengths_are_known_without_the_audio(samples, kind):
 
 @pytest.mark.parametrize("frames", [40, 1500])
 def test_masks_hide_the_share_asked_for_and_follow_the_seed(frames):
-    original = torch.randn(frames, 80, generator=torch.Generator().manual_seed(0))
-
     def hidden(seed):
-        features = original.clone()
-        mask_features(features, AugmentConfig(frequency_masks=0), np.random.default_rng(seed))
-        return (features != original).all(dim=1)
+        marks = np.zeros(frames)
+        masks = Masks.draw(frames, 80, AugmentConfig(), np.random.default_rng(seed))
+        masks.mark(marks, np.zeros(80))
+        return torch.from_numpy(marks)
 
     assert torch.equal(hidden(1), hidden(1))
     shares = torch.stack([hidden(seed) for seed in range(200)]).float().mean()

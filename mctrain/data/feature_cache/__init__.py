@@ -1,0 +1,1 @@
+"""Fbank at a byte a value, so that costly audio is decoded once."""
