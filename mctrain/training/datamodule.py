@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, cast
+from weakref import WeakSet
 
 import pytorch_lightning as pl
 import torch
@@ -59,6 +60,7 @@ class MixDataModule(pl.LightningDataModule):
         self.cached_shares: dict[str, float] = {}  # of each corpus that the cache could hold
         self.packer: Packer | None = None  # for training batches, on the fast path
         self.wait_seconds = 0.0  # that the training loop has spent waiting for batches
+        self._running: WeakSet[Any] = WeakSet()  # loaders' iterators that have workers
         # The next batch to train on. Workers run ahead, so this counts batches as they are used.
         self.epoch, self.step = 0, 0
 
@@ -85,6 +87,15 @@ class MixDataModule(pl.LightningDataModule):
             shares = ", ".join(f"{name} {share:.0%}" for name, share in self.cached_shares.items())
             say(f"Features come from the cache in {cache.folder}: {shares}")
 
+    def teardown(self, stage: str) -> None:
+        """End the workers. They ignore SIGTERM, so Python's exit would wait for them for ever."""
+        for batches in list(self._running):
+            batches._shutdown_workers()  # torch has no public way but to drop every reference
+        self._running.clear()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
     @property
     def workers(self) -> int:
         """The loader's processes for this rank."""
@@ -107,7 +118,7 @@ class MixDataModule(pl.LightningDataModule):
     def val_dataloader(self) -> Iterable[Batch]:
         sampler = EvaluationSampler(self.validation, self.config.batch.max_seconds, *self._place())
         loader = self._loader(self.dataset, sampler, None, is_persistent=False)
-        return _Sized(loader.__iter__, len(sampler)) if self.validation else []
+        return _Sized(lambda: self._started(loader), len(sampler)) if self.validation else []
 
     def mark_used(self, position: Position, is_epochs_last: bool) -> None:
         """Note that training has taken the batch at `position`. A checkpoint resumes after it."""
@@ -170,9 +181,15 @@ class MixDataModule(pl.LightningDataModule):
     def _is_on_gpu(self) -> bool:
         return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
 
-    def _timed(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+    def _started(self, loader: DataLoader[Batch]) -> Iterator[Batch]:
+        batches = iter(loader)
+        if loader.num_workers:
+            self._running.add(batches)
+        return batches
+
+    def _timed(self, loader: DataLoader[Batch]) -> Iterator[Batch]:
         asked = time.monotonic()
-        for batch in loader:
+        for batch in self._started(loader):
             self.wait_seconds += time.monotonic() - asked
             yield batch
             asked = time.monotonic()

@@ -1,5 +1,6 @@
 """Training batches: where features are computed, and each corpus's augmentation."""
 
+from multiprocessing import active_children
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +81,16 @@ def test_only_workers_parse_cuts(tiny, monkeypatch):
     monkeypatch.setattr(Corpus, "utterances", lambda *a: parsed.append(a) or utterances(*a))
     assert sum(len(batch.ids) for batch in batches(data)) == 48
     assert not parsed
+
+
+def test_teardown_ends_the_workers_though_their_batches_are_still_held(tiny):
+    data = data_module([*tiny, "corpora.digits.hold_out=0.2", "data.workers=1"])
+    before = set(active_children())
+    held = [iter(data.train_dataloader()), iter(data.val_dataloader())]
+    next(held[0])
+    assert len(set(active_children()) - before) == 2
+    data.teardown("fit")
+    assert set(active_children()) <= before
 
 
 def test_a_room_adds_its_first_channels_echo_and_moves_nothing(tmp_path, effects):
