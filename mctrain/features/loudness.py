@@ -11,6 +11,7 @@ _DECIBELS = 10 / np.log(10)
 _LOUDEST, _QUIETEST = 3, 10  # frames passed over. Shares would change with any silence added
 _RISE = 0.3  # of the way from the floor to the peak
 _UNDER_PEAK = 15, 40  # dB: the threshold's range, for audio with no pause and for clean audio
+_FRAMES_AT_ONCE = 2048
 _ABOVE_ALL = 1000  # dB
 
 
@@ -32,7 +33,7 @@ def batch_loudness(features: Tensor, is_frame: Tensor, ranks: Tensor) -> Tensor:
         is_frame: (B, T): 1, or 0 for padding, whose loudness is 0.
         ranks: `rank_table(T)`.
     """
-    levels = torch.xlogy(_DECIBELS, features.exp().mean(dim=2).mul_(is_frame))
+    levels = torch.xlogy(_DECIBELS, _energies(features).mul_(is_frame))
     is_silent = levels <= _DECIBELS * SILENCE + 1
     ordered = _sorted(levels.masked_fill(is_silent, _ABOVE_ALL))
     floor, peak = ordered.gather(1, ranks[is_silent.sum(dim=1)]).split(1, dim=1)
@@ -46,6 +47,14 @@ def rank_table(frames: int) -> np.ndarray:
     audible = np.arange(frames, -1, -1)
     peaks = audible - 1 - np.minimum(_LOUDEST, audible // 10)
     return np.stack([np.minimum(_QUIETEST, audible // 10), peaks.clip(min=0)], axis=1)
+
+
+def _energies(features: Tensor) -> Tensor:
+    """Each frame's mean. A CPU takes as many rows at a time as stay in its cache."""
+    if not features.is_cpu:
+        return features.exp().mean(dim=2)
+    parts = features.split(max(1, _FRAMES_AT_ONCE // features.shape[1]))
+    return torch.cat([part.exp().mean(dim=2) for part in parts])
 
 
 def _sorted(levels: Tensor) -> Tensor:

@@ -89,8 +89,8 @@ class StoredBatch:
             heights = mixed.log_().view(heights.shape)
         if self.warps is not None:
             heights = torch.bmm(heights, self.warps[self.kinds])
-        shifted = (heights + self.shifts).clamp_(min=0)
-        return torch.where(heights > _ROUNDING, shifted, heights).add_(SILENCE)
+        is_sound = torch.gt(heights, _ROUNDING, out=torch.empty_like(heights))
+        return heights.addcmul_(is_sound, self.shifts).clamp_(min=0).add_(SILENCE)
 
 
 @cache

@@ -180,7 +180,7 @@ def usual_rows(kind, count, rng):
             yield StoredRow(values, 50, noise, speed).retimed()
 
 
-@pytest.mark.parametrize(("kind", "limit"), [("audio", 44), ("cache", 40)])
+@pytest.mark.parametrize(("kind", "limit"), [("audio", 44), ("cache", 39)])
 def test_launches_are_few_whatever_the_rows_and_nothing_waits(kind, limit):
     counting = pytest.importorskip("tests.kernels.counting").counting
     rng, launches = np.random.default_rng(0), []
