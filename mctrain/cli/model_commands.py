@@ -122,9 +122,8 @@ def export(
 ) -> None:
     """Write a head as ONNX files for sherpa-onnx. With --chunk-ms they stream."""
     from mctrain.cli.inputs import input_files
-    from mctrain.export.sherpa import export
+    from mctrain.export.sherpa import export, loading_advice
     from mctrain.inference.model import Model
-    from mctrain.models.transducer import Transducer
     from mctrain.outputs import OutputGuard
     from mctrain.terminal import say
 
@@ -134,11 +133,7 @@ def export(
     guard = OutputGuard("export", out, input_files(model), overwrite)
     for name, error in export(network, chosen, output, guard, chunking, int8).items():
         say(f"{out / name} agrees with PyTorch to within {error:.1e}")
-    ctc = "zipformer2_ctc" if chunking else "zipformer_ctc"
-    say(
-        f"Load them and tokens.txt with sherpa_onnx.{'Online' if chunking else 'Offline'}"
-        f"Recognizer.from_{'transducer' if isinstance(output, Transducer) else ctc}"
-    )
+    say(f"Load them and tokens.txt with {loading_advice(network, output, bool(chunking))}")
 
 
 def info(model: ModelPath, as_json: AsJson = False) -> None:

@@ -10,11 +10,12 @@ from mctrain.models.conformer import Conformer
 from mctrain.models.conformer_layers import LOOKAHEAD, SUBSAMPLING
 from mctrain.models.ctc_output import CtcOutput
 from mctrain.models.encoder import Chunking
+from mctrain.models.predictors import StatelessPredictor
 from mctrain.models.recognizer import Recognizer
 from mctrain.models.transducer import Transducer
 
 Axes = dict[str, dict[int, str]]  # for each tensor in order, its axes that vary
-_ROWS = {0: "N"}
+ROWS = {0: "N"}
 TRANSDUCER_FILES, CTC_FILE = ("encoder", "decoder", "joiner"), "model"  # without their suffixes
 
 
@@ -28,7 +29,9 @@ class Part:
     metadata: dict[str, object] = field(default_factory=dict)
 
 
-class _Call(nn.Module):
+class Call(nn.Module):
+    """A function as a network, whose weights are those of `owner`."""
+
     def __init__(self, owner: nn.Module, function: Callable[..., object]) -> None:
         super().__init__()
         self.owner, self.function = owner, function
@@ -50,9 +53,9 @@ def offline_encoder(model: Recognizer, name: str, projection: nn.Module, model_t
         (_features(model, len(lengths), max(lengths)), torch.tensor(lengths))
         for lengths in ([100, 90], [17], [293, 41, 160], [6000])
     ]
-    outputs = {"encoder_out": {0: "N", 1: "T_out"}, "encoder_out_lens": _ROWS}
-    inputs = {"x": {0: "N", 1: "T"}, "x_lens": _ROWS}
-    return Part(name, _Call(model, encode), inputs, outputs, trials, {"model_type": model_type})
+    outputs = {"encoder_out": {0: "N", 1: "T_out"}, "encoder_out_lens": ROWS}
+    inputs = {"x": {0: "N", 1: "T"}, "x_lens": ROWS}
+    return Part(name, Call(model, encode), inputs, outputs, trials, {"model_type": model_type})
 
 
 def streaming_encoder(
@@ -87,19 +90,19 @@ def streaming_encoder(
         "cnn_module_kernel": encoder.past_convolved + 1,
     }
     inputs = {
-        "x": _ROWS,
+        "x": ROWS,
         "attention_cache": {2: "N"},
         "convolution_cache": {2: "N"},
-        "processed_frames": _ROWS,
+        "processed_frames": ROWS,
     }
     outputs = {
-        "encoder_out": _ROWS,
+        "encoder_out": ROWS,
         "next_attention_cache": {2: "N"},
         "next_convolution_cache": {2: "N"},
     }
     return Part(
         "encoder",
-        _Call(model, step),
+        Call(model, step),
         inputs,
         outputs,
         [trial(1, 2), trial(0), trial(1, 0, 500)],
@@ -160,29 +163,27 @@ def streaming_ctc(
         "cnn_module_kernels": layers * past * width,  # a cache is (N, encoder_dims, this / 2)
     }
     states = {name: {1: "N"} for name in ("key", "nonlin_attn", "val1", "val2")}
-    states |= dict.fromkeys(("conv1", "conv2", "embed", "processed_frames"), _ROWS)
-    outputs = {"log_probs": _ROWS} | {f"next_{name}": axes for name, axes in states.items()}
+    states |= dict.fromkeys(("conv1", "conv2", "embed", "processed_frames"), ROWS)
+    outputs = {"log_probs": ROWS} | {f"next_{name}": axes for name, axes in states.items()}
     trials = [trial(*inputs) for inputs in plain.trials]
-    return Part(CTC_FILE, _Call(model, step), {"x": _ROWS} | states, outputs, trials, metadata)
+    return Part(CTC_FILE, Call(model, step), {"x": ROWS} | states, outputs, trials, metadata)
 
 
-def decoder(head: Transducer) -> Part:
-    vocabulary, predictor = head.joiner.out_features, head.predictor
+def decoder(predictor: StatelessPredictor) -> Part:
+    vocabulary = predictor.embedding.num_embeddings
     trials = [(predictor.contexts(torch.randint(1, vocabulary, (1, n)))[0],) for n in (1, 0, 6)]
     metadata: dict[str, object] = {"vocab_size": vocabulary, "context_size": predictor.context}
-    return Part(
-        "decoder", _Call(head, predictor), {"y": _ROWS}, {"decoder_out": _ROWS}, trials, metadata
-    )
+    return Part("decoder", predictor, {"y": ROWS}, {"decoder_out": ROWS}, trials, metadata)
 
 
 def joiner(head: Transducer) -> Part:
     trials = [tuple(torch.randn(2, rows, head.joiner.in_features)) for rows in (2, 1, 7)]
-    inputs = {"encoder_out": _ROWS, "decoder_out": _ROWS}
+    inputs = {"encoder_out": ROWS, "decoder_out": ROWS}
     return Part(
         "joiner",
-        _Call(head, head.join),
+        Call(head, head.join),
         inputs,
-        {"logit": _ROWS},
+        {"logit": ROWS},
         trials,
         {"joiner_dim": head.joiner.in_features},
     )

@@ -11,13 +11,17 @@ _BYTE_LEVEL_TOP = 0xC6  # the highest byte in a table of byte-level BPE
 _DROPPED_BY_CTC = "SIL"  # as a silence token, though it is also a piece of FOSSIL
 
 
-def token_table(tokenizer: Tokenizer, is_ctc: bool) -> list[str]:
+def token_table(tokenizer: Tokenizer, is_ctc: bool, blank_last: bool = False) -> list[str]:
     """The lines of `tokens.txt`. Ids beyond the vocabulary are never emitted."""
     symbols = list(tokenizer.pieces)
     symbols[tokenizer.unknown] = "<unk>"
+    # Letters such as Ə would make the runtime decode the text as byte-level BPE.
+    needs_higher = max("".join(symbols).replace(WORD_MARK, "").encode()) == _BYTE_LEVEL_TOP
+    if blank_last:  # as in NeMo's transducers, whose table may have no further line
+        symbols[tokenizer.unknown] += "\ufffd" * needs_higher
+        symbols.append(symbols.pop(0))
     lines = [f"{symbol} {number}" for number, symbol in enumerate(symbols)]
-    if max("".join(symbols).replace(WORD_MARK, "").encode()) == _BYTE_LEVEL_TOP:
-        # Letters such as Ə would make the runtime decode the text as byte-level BPE.
+    if needs_higher and not blank_last:
         lines.append(f"\ufffd {len(lines)}")
     if is_ctc and _DROPPED_BY_CTC in symbols:
         # The runtime drops the id of the first such line, and spells that of the second.
