@@ -12,9 +12,8 @@ import msgspec
 from mctrain.errors import UserError
 from mctrain.files import printable
 from mctrain.migrations import upgrade_checkpoint
-from mctrain.models.checkpoint import Checkpoint, read_stored, spec_of
+from mctrain.models.checkpoint import Checkpoint, model_files, read_stored, spec_of
 from mctrain.models.head import HeadSpec
-from mctrain.run_files import FINAL_MODEL
 from mctrain.text.tokenizer import Tokenizer
 
 _SET_KEYS = ("role", "head", "hold_out", "unscored_words", "sources")
@@ -32,7 +31,8 @@ def model_info(path: Path) -> dict[str, Any]:
     checkpoint = read_stored(path)
     stored_format = checkpoint["mctrain_format"]
     upgrade_checkpoint(checkpoint)
-    file, spec = path / FINAL_MODEL if path.is_dir() else path, _plain(checkpoint["spec"])
+    files, spec = model_files(path), _plain(checkpoint["spec"])
+    file = files[0]
     try:
         heads = msgspec.convert(checkpoint["spec"]["heads"], list[HeadSpec])
     except msgspec.ValidationError as error:
@@ -40,7 +40,9 @@ def model_info(path: Path) -> dict[str, Any]:
     return {
         "path": str(file),
         "format": stored_format,
-        "bytes": file.stat().st_size,
+        "bytes": sum(part.stat().st_size for part in files),
+        "origin": spec.get("origin"),
+        "adapter_rank": spec.get("adapter_rank", 0),
         "parameters": _parameters(checkpoint, "encoder.", "heads."),
         "cannot_load": _obstacle(checkpoint),
         "plugin_packages": spec.get("packages", {}),
@@ -75,7 +77,9 @@ def _head_info(head: HeadSpec) -> dict[str, Any]:
         "objectives": _plain(head.objectives),
         "text": _plain(head.text),
         "tokenizer": {
-            "units": "characters" if all(len(unit) == 1 for unit in units) else "word pieces",
+            "units": "characters"
+            if all(len(u) == 1 or u[0] == "<" for u in units)
+            else "word pieces",
             "size": tokenizer.size,
             "sha256": sha256(head.tokenizer).hexdigest()[:12],
         },
@@ -99,6 +103,8 @@ def _lines(info: Mapping[str, Any]) -> Iterator[str]:
         f"{info['path']}: {info['parameters']:,} parameters, {info['bytes'] / 1e6:.1f} MB, "
         f"format {info['format']}"
     )
+    if info["origin"]:
+        yield f"pretrained model: {_settings(info['origin'])}"
     if info["cannot_load"]:
         yield f"It cannot be used here: {info['cannot_load']}"
     for part, package in info["plugin_packages"].items():
@@ -107,6 +113,8 @@ def _lines(info: Mapping[str, Any]) -> Iterator[str]:
     encoder = dict(info["encoder"])
     yield f"encoder: {encoder.pop('kind')}, {encoder.pop('parameters'):,} parameters"
     yield f"  {_settings(encoder)}"
+    if info["adapter_rank"]:
+        yield f"  adapters of rank {info['adapter_rank']}, which are merged when it is loaded"
     for name, head in info["heads"].items():
         tokenizer = head["tokenizer"]
         yield f"head {name}: {head['parameters']:,} parameters"

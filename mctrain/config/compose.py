@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -18,8 +18,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mctrain.config.dotted import ABSENT, Settings, assign, is_under, lookup
-from mctrain.config.model_settings import adopt_model
+from mctrain.config.dotted import ABSENT, Defaults, Settings, assign, is_under, lookup
+from mctrain.config.finetuning import set_finetuning_defaults
+from mctrain.config.model_settings import adopt_model, refuse_new_tokenizers
 from mctrain.config.overrides import (
     GROUPS,
     as_typed,
@@ -35,6 +36,7 @@ from mctrain.config.schema import Config
 from mctrain.config.targets import check_targets
 from mctrain.config.trainer_arguments import check_arguments
 from mctrain.errors import UserError, suggest
+from mctrain.models.checkpoint import read_checkpoint, spec_of
 from mctrain.models.encoders import ENCODERS
 from mctrain.run_files import CONFIG, LAST
 from mctrain.terminal import say
@@ -101,9 +103,9 @@ def plain_settings(composed: DictConfig, overrides: Sequence[str]) -> Settings:
         if isinstance(settings.get(key), str):
             settings[key] = os.path.expanduser(settings[key])  # noqa: PTH111 - keeps the spelling
     folder, notes = Path(str(settings["run_dir"])), list[str]()
-    model = settings.get("init_from") and Path(str(settings["init_from"]))
-    if (folder / LAST).exists():
-        model = folder / LAST
+    if is_resumed := (folder / LAST).exists():
+        with suppress(UserError):  # it is only compared with the stored run, which needs no source
+            _start_from_model(settings, typed)
         if (folder / CONFIG).exists():
             has_recipe = any(override.key_or_group == "recipe" for override in parsed)
             settings, notes = over_stored(folder, settings, typed, has_recipe)
@@ -111,12 +113,27 @@ def plain_settings(composed: DictConfig, overrides: Sequence[str]) -> Settings:
         if lookup(settings, key) is ABSENT:
             raise UserError(f"~{key} deletes nothing: there is no such setting.")
         assign(settings, key, ABSENT)
-    _complete_heads(settings)
-    if model:
-        notes += adopt_model(settings, model, typed)
+    if is_resumed:
+        _complete_heads(settings)
+        notes += adopt_model(settings, spec_of(read_checkpoint(folder / LAST)), typed)
+    else:
+        notes += _start_from_model(settings, typed)
+        _complete_heads(settings)
     if notes and os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
         say("\n".join(notes))
     return settings
+
+
+def _start_from_model(settings: Settings, typed: list[str]) -> list[str]:
+    """Apply what follows from any `init_from`. Returns what there is to say of that."""
+    if not settings.get("init_from"):
+        return []
+    source = spec_of(read_checkpoint(Path(str(settings["init_from"]))))
+    refuse_new_tokenizers(settings, source, typed)
+    usual = cast(Settings, OmegaConf.to_container(compose([], None)[0]))
+    notes = set_finetuning_defaults(Defaults(settings, usual, typed), source)
+    _complete_heads(settings)
+    return notes + adopt_model(settings, source, typed)
 
 
 def hydra_arguments(overrides: Sequence[str], config_dir: Path | None) -> list[str]:

@@ -1,6 +1,7 @@
 """Nested settings, addressed by dotted keys."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 Settings = dict[str, Any]
@@ -35,3 +36,24 @@ def assign(settings: Settings, key: str, value: Any) -> None:
 def is_under(key: str, sections: Iterable[str]) -> bool:
     """Whether `key` is one of `sections`, or lies inside one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """Gives `settings` other defaults than the `usual` ones."""
+
+    settings: Settings
+    usual: Settings
+    typed: list[str]
+    chosen: Settings = field(default_factory=dict)  # by dotted key
+
+    def is_open(self, key: str) -> bool:
+        """Whether `key` was neither typed nor changed from its usual value."""
+        if is_under(key, self.typed) or any(is_under(other, [key]) for other in self.typed):
+            return False
+        return lookup(self.settings, key) == lookup(self.usual, key)
+
+    def set(self, key: str, value: Any) -> None:
+        if self.is_open(key):
+            assign(self.settings, key, value)
+            self.chosen[key] = value

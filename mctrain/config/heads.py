@@ -71,6 +71,7 @@ class TimingConfig(_Weighted):
 
 @dataclass(frozen=True)
 class HeadConfig(_Weighted):
+    copy_of: str | None = None  # the head of `init_from` that a new head starts as a copy of
     text: TextRules = field(default_factory=TextRules)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     transducer: TransducerConfig = field(default_factory=TransducerConfig)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,20 +11,17 @@ from mctrain.config.overrides import flattened
 from mctrain.config.schema import Config
 from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES
-from mctrain.models.checkpoint import read_checkpoint, spec_of
 from mctrain.models.head import HeadSpec
 from mctrain.models.recognizer import ModelSpec
 
 FREE_KEY = "encoder.dropout"  # which no weight depends on
 
 
-def adopt_model(settings: Settings, path: Path, typed: Sequence[str]) -> list[str]:
-    """Give `settings` the values of the model at `path`, where none was typed.
+def adopt_model(settings: Settings, spec: ModelSpec, typed: Sequence[str]) -> list[str]:
+    """Give `settings` the values of the model of `spec`, where none was typed.
 
     So a run's config holds what is in effect. Returns what there is to say of that.
     """
-    spec, corpora = spec_of(read_checkpoint(path)), settings["corpora"]
-    in_use = {str(c.get("head") or name) for name, c in corpora.items() if isinstance(c, dict)}
     has_recipes_encoder = settings["name"] != "run"
     if "encoder" not in typed and settings["encoder"].get("kind") != spec.encoder.kind:
         kept = {
@@ -33,7 +29,7 @@ def adopt_model(settings: Settings, path: Path, typed: Sequence[str]) -> list[st
         }
         settings["encoder"] = kept
     replaced = []
-    for key, value in _fixed_settings(spec, in_use).items():
+    for key, value in _fixed_settings(spec, head_names(settings)).items():
         section, _, rest = key.partition(".")
         name, _, head_key = rest.partition(".")
         common = f"head.{head_key}" if section == "heads" else key
@@ -48,8 +44,6 @@ def adopt_model(settings: Settings, path: Path, typed: Sequence[str]) -> list[st
         assign(settings, key, value)
         if given not in (ABSENT, None) and (section != "encoder" or has_recipes_encoder):
             replaced.append(f"{key}={value}")
-    for key in typed:
-        _refuse_new_tokenizer(key, settings, spec, in_use, path)
     return [f"The model's own settings are used: {', '.join(replaced)}"] if replaced else []
 
 
@@ -73,7 +67,12 @@ def _fixed_settings(spec: ModelSpec, heads: set[str]) -> dict[str, Any]:
 
 
 def _head_settings(head: HeadSpec) -> Settings:
-    settings: Settings = {"text": vars(head.text), "objectives": head.objectives}
+    return {"text": vars(head.text), "objectives": head.objectives} | output_settings(head)
+
+
+def output_settings(head: HeadSpec) -> Settings:
+    """Those that fix the shapes of a head's outputs."""
+    settings: Settings = {}
     if head.transducer:
         settings["transducer"] = {
             "width": head.transducer.width,
@@ -88,16 +87,19 @@ def _head_settings(head: HeadSpec) -> Settings:
     return settings
 
 
-def _refuse_new_tokenizer(
-    key: str, settings: Settings, spec: ModelSpec, in_use: set[str], path: Path
-) -> None:
-    """A resumed run compares its tokenizers' settings with the stored ones instead."""
-    if str(path) != str(Path(str(settings.get("init_from")))):
-        return
+def refuse_new_tokenizers(settings: Settings, spec: ModelSpec, typed: Sequence[str]) -> None:
+    """For a run that starts from `spec`. A resumed one compares with its stored settings."""
     inherited = {head.name for head in spec.heads}
     sections = [f"heads.{name}.tokenizer" for name in inherited]
-    if is_under(key, sections if in_use - inherited else [*sections, "head.tokenizer"]):
+    if not head_names(settings) - inherited:
+        sections.append("head.tokenizer")
+    for key in (key for key in typed if is_under(key, sections)):
         raise UserError(
-            f"{key} would have no effect: a head of {path} keeps its tokenizer. For a new one, "
-            "give the corpus a new head, with corpora.NAME.head."
+            f"{key} would have no effect: a head of {settings['init_from']} keeps its tokenizer. "
+            "For a new one, give the corpus a new head, with corpora.NAME.head."
         )
+
+
+def head_names(settings: Settings) -> set[str]:
+    corpora = settings["corpora"].items()
+    return {str(c.get("head") or name) for name, c in corpora if isinstance(c, dict)}

@@ -35,6 +35,10 @@ class FeaturesConfig:
 class StepConfig:
     fast_path: bool | Literal["auto"] = "auto"  # one packed shape and CUDA graphs, on a GPU
     activation_checkpointing: bool = False
+    stored_gigabytes: float = 2.0  # of a frozen encoder's outputs, which are kept on the device
+
+    def __post_init__(self) -> None:
+        require(self.stored_gigabytes >= 0, "stored_gigabytes", "0 or more", self.stored_gigabytes)
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class Config:
     alignments: AlignmentsConfig = field(default_factory=AlignmentsConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
     init_from: str | None = None  # a model whose encoder and heads the run starts from
+    finetune: str | None = None  # what of it learns
+    adapter_rank: int = 16
     freeze_encoder: bool | int = False  # for good, or for so many steps
     seed: int = 0
 
@@ -129,6 +135,7 @@ class Config:
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2**32 - 1", self.seed)
         frozen = self.freeze_encoder
         require(frozen >= 0, "freeze_encoder", "true, false or steps", frozen)
+        self._check_finetuning()
         if self.alignments.every_steps and self.loss.backend != "native":
             raise UserError("alignments.every_steps needs loss.backend=native. Change one of them.")
         has_transducer = any(head.transducer.weight for head in self.head_configs().values())
@@ -142,6 +149,22 @@ class Config:
             raise UserError(f"heads.{name} is the head of no corpus. {suggest(name, in_use)}")
         if self.batch.size_rules is not None and self.mix.sampler != "plan":
             raise UserError("batch.size_rules needs mix.sampler=plan. Change one of them.")
+
+    def _check_finetuning(self) -> None:
+        if self.finetune not in (None, *(methods := ("heads", "adapters", "full"))):
+            raise UserError(
+                f"finetune cannot be {self.finetune}. {suggest(self.finetune, methods)}"
+            )
+        require(0 < self.adapter_rank <= 1024, "adapter_rank", "from 1 to 1024", self.adapter_rank)
+        if self.adapter_rank != Config.adapter_rank and self.finetune != "adapters":
+            raise UserError("adapter_rank needs finetune=adapters. Add that, or leave it out.")
+        if self.finetune and not self.init_from:
+            raise UserError(f"finetune={self.finetune} needs init_from, the model to start from.")
+        if self.finetune and (self.finetune == "heads") != (self.freeze_encoder is True):
+            raise UserError(
+                f"finetune={self.finetune} cannot have freeze_encoder="
+                f"{str(self.freeze_encoder).lower()}. Leave one of them out."
+            )
 
     def head_of(self, corpus: str) -> str:
         return self.corpora[corpus].head or corpus

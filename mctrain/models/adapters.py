@@ -1,7 +1,5 @@
 """Low-rank adapters (LoRA; Hu et al., 2022) on linear layers, and their merging into those."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -22,26 +20,17 @@ class AdaptedLinear(Linear):
 def add_adapters(network: nn.Module, rank: int) -> None:
     """Give each linear layer of `network` an adapter, which at first changes nothing."""
     for layer in network.modules():
-        if type(layer) in (nn.Linear, Linear):
-            outputs, inputs = layer.out_features, layer.in_features
+        if isinstance(layer, nn.Linear):
+            outputs, inputs = layer.weight.shape
             layer.__class__ = AdaptedLinear
-            layer.adapter_down = nn.Parameter(torch.randn(rank, inputs) / inputs**0.5)  # type: ignore[arg-type, operator]
-            layer.adapter_up = nn.Parameter(torch.zeros(outputs, rank))  # type: ignore[arg-type]
-
-
-def adapter_parameters(network: nn.Module) -> Iterator[nn.Parameter]:
-    for layer in _adapted(network):
-        yield from (layer.adapter_down, layer.adapter_up)
+            layer.adapter_down = nn.Parameter(torch.randn(rank, inputs) / inputs**0.5)
+            layer.adapter_up = nn.Parameter(torch.zeros(outputs, rank))
 
 
 @torch.no_grad()
 def merge_adapters(network: nn.Module) -> None:
     """Leave plain linear layers that compute the same."""
-    for layer in _adapted(network):
+    for layer in [part for part in network.modules() if isinstance(part, AdaptedLinear)]:
         layer.weight = nn.Parameter(layer.weight.addmm(layer.adapter_up, layer.adapter_down))
         del layer.adapter_down, layer.adapter_up
         layer.__class__ = Linear  # type: ignore[assignment]
-
-
-def _adapted(network: nn.Module) -> list[AdaptedLinear]:
-    return [layer for layer in network.modules() if isinstance(layer, AdaptedLinear)]

@@ -81,7 +81,7 @@ class LstmPredictor(Predictor):
         _, *memory = states.flatten(0, -2).split(self.width, dim=1)
         x, following = self.embedding(tokens.flatten()), []
         for layer, weights in enumerate(self.lstm.all_weights):
-            x, cell = torch.lstm_cell(x, memory[2 * layer : 2 * layer + 2], *weights)  # type: ignore[arg-type]
+            x, cell = torch.lstm_cell(x, memory[2 * layer : 2 * layer + 2], *weights)
             following += [x, cell]
         return torch.cat([self.output(x), *following], dim=1).view(states.shape)
 

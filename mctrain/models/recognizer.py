@@ -57,6 +57,7 @@ class Recognizer(nn.Module):
         with torch.device("meta") if is_given else nullcontext():
             self.encoder: Encoder = spec.encoder.build(spec.frontend.mel_bins)
         if spec.adapter_rank:
+            self.encoder.requires_grad_(False)
             add_adapters(self.encoder.adaptable(), spec.adapter_rank)
         shape = self.encoder.width, self.encoder.frame_seconds
         self._by_name = {head.name: Head(head, *shape) for head in spec.heads}

@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
+from mctrain.config.model_settings import output_settings
+from mctrain.config.overrides import flattened
 from mctrain.config.schema import Config
 from mctrain.data.corpus import Corpus
 from mctrain.errors import UserError, suggest
@@ -23,7 +26,7 @@ from mctrain.graphs import (
 from mctrain.losses import Denominator
 from mctrain.models.ctc_output import CtcOutputSpec
 from mctrain.models.encoder import Encoder
-from mctrain.models.head import HeadSpec
+from mctrain.models.head import PRETRAINED, HeadSpec
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer, train_tokenizer
 
@@ -39,9 +42,12 @@ def head_specs(
 ) -> list[HeadSpec]:
     """An inherited head keeps its place and all that it has, and may gain outputs."""
     specs = {head.name: head for head in inherited}
-    for name in config.head_configs():
+    for name, settings in config.head_configs().items():
         try:
-            specs[name] = _head_spec(config, name, corpora, encoder, specs.get(name))
+            spec = specs.get(name)
+            if settings.copy_of and not spec:
+                spec = _copy(config, name, corpora, encoder, inherited)
+            specs[name] = _head_spec(config, name, corpora, encoder, spec)
         except UserError as error:
             raise UserError(f"head {name}: {error}") from error
     return list(specs.values())
@@ -95,6 +101,32 @@ def _text_rules(config: Config, head: str, corpora: Mapping[str, Corpus]) -> Tex
     return config.head_configs()[head].text.resolved(texts)
 
 
+def _copy(
+    config: Config,
+    name: str,
+    corpora: Mapping[str, Corpus],
+    encoder: Encoder,
+    inherited: Sequence[HeadSpec],
+) -> HeadSpec:
+    """With a tokenizer of its own it keeps only the transducer, and gains the simple loss."""
+    head, sources = config.head_configs()[name], {spec.name: spec for spec in inherited}
+    if not (source := sources.get(head.copy_of or "")):
+        advice = suggest(head.copy_of, sources) if sources else "Give init_from."
+        raise UserError(f"copy_of {head.copy_of} is no head of the run's first model. {advice}")
+    given = flattened(msgspec.to_builtins(head))
+    for key, value in flattened(output_settings(source)).items():
+        if given[key] not in (None, value):
+            raise UserError(
+                f"{key} is {given[key]}, but it is a copy of {source.name}, which has {value}. "
+                "Leave that out, or set head.copy_of=null for a new head."
+            )
+    rules = _text_rules(config, name, corpora)
+    if head.tokenizer.kind == "auto" and not head.tokenizer.file:
+        return replace(source, name=name, text=rules)
+    transducer = source.transducer and replace(source.transducer, has_simple=True)
+    return HeadSpec(name, rules, _tokenizer(config, name, corpora, encoder).model, transducer)
+
+
 def _head_spec(
     config: Config,
     name: str,
@@ -105,6 +137,11 @@ def _head_spec(
     head = config.head_configs()[name]
     if spec and name not in config.taught_heads():
         return spec
+    if spec and name == PRETRAINED:
+        raise UserError(
+            "it stays as it was pretrained. Give its corpus weight=0, or another head, which then "
+            "starts as a copy of it."
+        )
     if not spec:
         rules = _text_rules(config, name, corpora)
         spec = HeadSpec(name, rules, _tokenizer(config, name, corpora, encoder).model)

@@ -80,7 +80,8 @@ class Setup:
         if base and (resumed or config.freeze_encoder is True):  # so that no old result changes
             seconds = base.segment_seconds
         normalizes_level = base.normalizes_level if base else frontend.kind == "fbank"
-        spec = ModelSpec(frontend, settings, heads, seconds, normalizes_level)
+        origin, rank = base.origin if base else None, _adapter_rank(config)
+        spec = ModelSpec(frontend, settings, heads, seconds, normalizes_level, origin, rank)
         by_name = {head.name: head for head in heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
         trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
@@ -157,6 +158,8 @@ def _checked_spec(config: Config, checkpoint: Checkpoint, is_resumed: bool) -> M
     changes = list(model_changes(config, spec))
     if is_resumed:
         changes += additions(config, spec.heads)
+        if (rank := _adapter_rank(config)) != spec.adapter_rank:
+            changes.append(f"the rank of its adapters was {spec.adapter_rank}, and is now {rank}")
     if changes:
         model = f"the run in {config.run_dir}" if is_resumed else config.init_from
         remedy = "choose another run_dir" if is_resumed else "give the corpus a new head"
@@ -167,6 +170,10 @@ def _checked_spec(config: Config, checkpoint: Checkpoint, is_resumed: bool) -> M
     if (dropout := getattr(config.encoder, "dropout", None)) is None:
         return spec
     return replace(spec, encoder=replace(spec.encoder, dropout=dropout))
+
+
+def _adapter_rank(config: Config) -> int:
+    return config.adapter_rank if config.finetune == "adapters" else 0
 
 
 def _frontend(config: Config, encoder: Encoder) -> Frontend:

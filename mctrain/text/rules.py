@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, islice
 from typing import Literal, Self
 
@@ -11,6 +12,7 @@ from mctrain.errors import require
 from mctrain.text import WORD_MARK, casing
 
 _APOSTROPHES = "'‘’´"
+_ENCLOSING = ("Pi", "Pf", "Ps", "Pe")
 _JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian and Indic words
 _ZERO_WIDTH_SPACE = "\u200b"
 _LANGUAGE_CODE = re.compile(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]+)*")
@@ -44,6 +46,14 @@ class _Replacements(dict[int, str]):
 _REPLACEMENTS = {"keep": _Replacements(True), "drop": _Replacements(False)}
 
 
+@cache
+def _omissions(marks: str) -> dict[int, str]:
+    """Quotes and brackets cling to a word. Any other mark may be all that parts two words."""
+    table = {ord(mark): " " for mark in marks}
+    table |= {ord(m): "" for m in marks if m == '"' or unicodedata.category(m) in _ENCLOSING}
+    return table | {ord(mark): "'" for mark in marks if mark in _APOSTROPHES[1:]}
+
+
 @dataclass(frozen=True)
 class TextRules:
     """How transcripts are normalised: called on a text, it gives the normalised text."""
@@ -53,6 +63,7 @@ class TextRules:
     punctuation: Literal["drop", "keep"] = "drop"
     language: str | None = None  # such as tr, for Turkic casing. Default: from the training text
     merge_letters: bool = False  # Unicode's plain casing, in which ß is SS, and both ı and i are I
+    omit: str | None = None  # marks that are left out, though punctuation is kept
 
     def __post_init__(self) -> None:
         is_code = self.language is None or bool(_LANGUAGE_CODE.fullmatch(self.language))
@@ -77,6 +88,8 @@ class TextRules:
     def __call__(self, text: str) -> str:
         if not _PLAIN.fullmatch(text):
             text = unicodedata.normalize(self.form, text).translate(_REPLACEMENTS[self.punctuation])
+        if self.omit:
+            text = text.translate(_omissions(self.omit))
         text = self._cased(text)
         if self.punctuation == "drop" and "'" in text:
             text = _STRAY_APOSTROPHES.sub("", _QUOTATION.sub(r"\1", text))

@@ -23,6 +23,7 @@ from mctrain.training.objectives import HeadLosses, Step, batch_losses, weighted
 from mctrain.training.optim import Schedule
 from mctrain.training.records import BatchRecord, StepRecord
 from mctrain.training.run_length import RunLength
+from mctrain.training.stored_outputs import StoredOutputs
 
 _DEFAULT_LOG_STEPS = 50  # for a Trainer that logs never: faults are still counted
 
@@ -37,6 +38,7 @@ class TrainingStep(pl.LightningModule):
         self.model, self.data, self.config = model, data, data.config
         self.monitor = Monitor(data)
         self.fast_path: FastPath | None = None
+        self.stored_outputs = StoredOutputs.if_constant(model, data.config)
         # It always has a gradient, of 0, so that a batch with nothing to learn from is a step too.
         self.anchor = nn.Parameter(torch.zeros(()))
         self.batches_done = 0  # over the whole run
@@ -81,6 +83,9 @@ class TrainingStep(pl.LightningModule):
         """Run the encoder on a batch that is on the device."""
         if batch.packing and self.fast_path:
             encoded = self.fast_path.encoder(batch, chunking, self.model.encoder.training)
+            lengths = self.model.encoder.output_lengths(batch.input_lengths)
+        elif self.stored_outputs and batch.origins:
+            encoded = self.stored_outputs(batch)
             lengths = self.model.encoder.output_lengths(batch.input_lengths)
         else:
             encoded, lengths = self.model(batch.inputs, batch.input_lengths, chunking)

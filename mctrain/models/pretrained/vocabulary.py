@@ -5,7 +5,10 @@ from base64 import b64decode
 from collections.abc import Sequence
 from typing import Any
 
-from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+from sentencepiece.sentencepiece_model_pb2 import (  # type: ignore[attr-defined]
+    ModelProto,
+    TrainerSpec,
+)
 from torch import Tensor
 
 from mctrain.errors import UserError
