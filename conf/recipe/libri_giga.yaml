@@ -21,7 +21,6 @@ corpora:
     valid: {path: "${data_root}/GigaSpeech/GigaSpeech.json", part: DEV}
     test: {path: "${data_root}/GigaSpeech/GigaSpeech.json", part: TEST}
     weight: 0.8
-    augment: {speeds: [1.0]}
     download: https://github.com/SpeechColab/GigaSpeech
 mix:
   until: libri

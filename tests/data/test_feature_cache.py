@@ -19,7 +19,9 @@ from mctrain.data.feature_cache import fill
 from mctrain.data.feature_cache.store import FeatureCache
 from mctrain.features.fbank import SILENCE
 from mctrain.features.frontend import Frontend
+from mctrain.models.checkpoint import read_checkpoint
 from mctrain.prepare.setup import Setup
+from mctrain.run_files import LAST
 from tests.data.test_loading import batches, data_module, hiss
 
 ROWS = [
@@ -180,3 +182,14 @@ def test_a_cache_that_is_purged_during_a_run_gives_way_to_the_audio(settings, tm
     shutil.rmtree(tmp_path / "cache/features")
     assert sum(len(batch.ids) for batch in batches(data)) == 12
     assert "gone or damaged" in capsys.readouterr().err
+
+
+def test_a_run_from_the_cache_resumes_exactly(run, settings, tmp_path):
+    settings += ["features={cache:fill,on_device:true}", "encoder.layers=1", "batch.max_seconds=4"]
+    settings += ["scheduler=noam", "trainer={accelerator:cpu,precision:32-true}"]
+    for name, steps in [("whole", 6), ("parts", 2), ("parts", 6)]:
+        said = run("train", *settings, f"run_dir={tmp_path / name}", f"trainer.max_steps={steps}")
+        assert ("Caching features" in said.err) == (name == "whole")
+        assert "x 100%" in said.err
+    whole, parts = (read_checkpoint(tmp_path / name / LAST) for name in ("whole", "parts"))
+    torch.testing.assert_close(parts["weights"], whole["weights"], atol=0, rtol=0)

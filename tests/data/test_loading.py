@@ -1,5 +1,6 @@
 """Training batches: where features are computed, and each corpus's augmentation."""
 
+from dataclasses import replace
 from multiprocessing import active_children
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import soundfile
 import torch
 
 from mctrain.config.compose import load_config
+from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
 from mctrain.data.packing import Packer
 from mctrain.errors import UserError
@@ -27,9 +29,9 @@ def hiss(path, seconds, rate, seed=0):
     return path
 
 
-def data_module(settings):
+def data_module(settings, **arguments):
     data = MixDataModule(load_config(settings))
-    data.trainer = pl.Trainer(barebones=True, accelerator="cpu")
+    data.trainer = pl.Trainer(barebones=True, accelerator="cpu", **arguments)
     data.trainer.state.fn = "fit"
     data.prepare_data()
     data.setup("fit")
@@ -172,3 +174,19 @@ def test_a_corpus_has_its_own_augmentation_over_the_runs(tiny, effects):
 def test_a_mistake_in_a_corpuss_augmentation_is_named(tiny, setting, message):
     with pytest.raises(UserError, match=message):
         load_config([*tiny, f"corpora.digits.augment.{setting}"])
+
+
+def test_a_seed_gives_the_augmentation_that_version_0_2_0_gave_it(tmp_path):
+    for number in range(3):
+        hiss(tmp_path / f"{number}.wav", 1 + number, (16000, 8000, 16000)[number], number)
+    (tmp_path / "t.csv").write_text("audio,text\n0.wav,A\n1.wav,B\n2.wav,A B\n")
+    noise = [f"noise.source={hiss(tmp_path / 'n.wav', 2.5, 8000, 9)}", "noise.probability=0.7"]
+    no_gain = "augment={min_gain:0,max_gain:0}"  # as a run folder of 0.2.0 is read
+    data = data_module([f"corpora.x.train={tmp_path}/t.csv", *noise, no_gain])
+    [corpus] = data.prepared.corpora
+    request = Request(corpus.utterances(corpus.rows), [0.9, 1.1, 1], position=Position(0, 0, 0, 5))
+    for leaves_features in (False, True):
+        inputs = replace(data.dataset, leaves_features=leaves_features)[request].to(CPU).inputs
+        inputs = inputs[:, 2:, :50]
+        figures = [*inputs.std(dim=(1, 2)), *inputs.diff(dim=1).abs().mean(dim=(1, 2))]
+        assert figures == pytest.approx([2.2095, 2.4143, 2.5108, 0.2444, 0.4591, 0.827], abs=2e-4)

@@ -5,18 +5,18 @@ import torch
 from lhotse import CutSet
 from torch._dynamo.testing import CompileCounter
 
-from mctrain.config.compose import load_config
 from mctrain.data.readers import shar
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
 from mctrain.data.streaming import StreamSampler
 from mctrain.models.recognizer import Recognizer
-from mctrain.prepare.setup import Setup
-from mctrain.training.datamodule import MixDataModule
+from mctrain.training.lightning_internals import set_progress
+from tests.data.test_loading import data_module
 
 
-def data_module(overrides, epochs=1):
-    config = load_config(overrides)
-    return MixDataModule(config, Setup.prepare(config), epochs)
+def batches_of(data, epochs):
+    for epoch in range(epochs):
+        set_progress(data.trainer, epoch, 0, 0)
+        yield from data.train_dataloader()
 
 
 def ids(requests):
@@ -41,7 +41,7 @@ def test_each_row_carries_its_own_origin_id_and_text(sharded, speech, sampler):
         for row, key in enumerate(zip(batch.origins, batch.ids, strict=True)):
             tokens = batch.targets[row, : batch.target_lengths[row]].tolist()
             text = truth[key].supervisions[0].text
-            assert data.loader.text[key[0]][1].decode(tokens) == batch.texts[row] == text
+            assert data.dataset.text[key[0]][1].decode(tokens) == batch.texts[row] == text
             speeds.add(round(100 * truth[key].duration / int(batch.input_lengths[row]), 1))
             seen[key] += 1
     assert speeds == {0.9, 1.0, 1.1}
@@ -107,16 +107,16 @@ def test_with_size_rules_torch_compile_stops_recompiling(tiny):
         encoder = Recognizer(data.prepared.spec).encoder
         encoder.compile(backend=counter, dynamic=False, fullgraph=True)
         with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=99):
-            for batch in data.train_dataloader():
+            for batch in batches_of(data, 8):
                 encoder(batch.inputs, batch.input_lengths)
                 if counter.frame_count > most:
                     break
         return counter.frame_count
 
     overrides = [*tiny, "batch.min_cut_seconds=1", "batch.max_cut_seconds=2"]
-    fixed = data_module([*overrides, "batch.size_rules=2"], epochs=8)
+    fixed = data_module([*overrides, "batch.size_rules=2"])
     sizes = len(fixed.prepared.planner.merger.example_sizes)
-    assert 1 < compilations(fixed, sizes) <= sizes < compilations(data_module(overrides, 8), sizes)
+    assert 1 < compilations(fixed, sizes) <= sizes < compilations(data_module(overrides), sizes)
 
 
 @pytest.mark.filterwarnings("ignore:We have exceeded the max_duration")
@@ -129,7 +129,7 @@ def test_streaming_one_corpus_or_one_cut_of_a_corpus(sharded, sampler, weight, o
 
 
 def test_limit_train_batches_is_for_each_epoch(tiny):
-    batches = data_module([*tiny, "trainer.limit_train_batches=2"], epochs=2).train_dataloader()
+    batches = batches_of(data_module(tiny, limit_train_batches=2), 2)
     assert [(b.position.epoch, b.position.step) for b in batches] == [
         (0, 0),
         (0, 1),
