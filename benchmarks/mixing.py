@@ -6,6 +6,7 @@ python -m benchmarks.mixing; docs/mixing.md has the method.
 import gzip
 import multiprocessing
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -15,11 +16,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pytorch_lightning as pl
 import soundfile
 import torch
 from lhotse import CutSet
 from lhotse.dataset import DynamicBucketingSampler, RoundRobinSampler, ZipSampler
 
+from benchmarks.harness.large_corpora import GeneratedIndex, write_columns, write_listings
 from benchmarks.harness.meters import in_new_process, peak_megabytes, seconds
 from mctrain.config.compose import load_config
 from mctrain.data.corpus import Corpus
@@ -28,8 +31,7 @@ from mctrain.data.readers.entry import segment_entry
 from mctrain.data.samplers import PlanSampler
 from mctrain.data.source import source_list
 from mctrain.data.streaming import StreamSampler
-from mctrain.mixing.planner import Planner
-from mctrain.mixing.pool import Columns, Pool
+from mctrain.mixing.limits import FRAMES_PER_SECOND
 from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
 
@@ -87,32 +89,35 @@ def our_epoch(config: Any, first_step: int = 0) -> Iterable[list]:
         yield [utterance.cut for utterance in request.utterances]
 
 
-def measure_epoch(label: str, start: Callable[[], Iterable]) -> int:
+def measure_epoch(label: str, start: Callable[[], Iterable], packed_frames: int = 0) -> int:
     """Print a row of the table, and return the number of steps."""
-    began, rows = time.perf_counter(), []
+    began, rows = time.process_time(), []
     for cuts in start():
         lengths = [cut.duration for cut in cuts]
         long = sum(cut.duration for cut in cuts if cut.id.startswith("long"))
         rows.append((len(lengths), sum(lengths), len(lengths) * max(lengths), long))
-    elapsed = time.perf_counter() - began
+    elapsed = time.process_time() - began
     count, audio, padded, long = np.array(rows).T
     tenths = zip(np.array_split(long, 10), np.array_split(audio, 10), strict=True)
     error = max(abs(part.sum() / whole.sum() - 0.5) for part, whole in tenths)
+    packed = len(rows) * packed_frames / FRAMES_PER_SECOND
+    fill = f"{audio.sum() / packed:.1%}" if packed else ""
     print(
         f"| {label} | {100 * error:.1f} | {1 - audio.sum() / padded.sum():.1%} "
-        f"| {padded.max():,.0f} | {count.sum() / elapsed:,.0f} |"
+        f"| {padded.max():,.0f} | {fill} | {count.sum() / elapsed:,.0f} |"
     )
     return len(rows)
 
 
 def compare_samplers(folder: Path) -> None:
     config = configure(folder, "augment.speeds=[1]")
-    Setup.prepare(config)
-    print("| Sampler | Worst tenth's share error, points | Padding | Largest batch, s | Cuts/s |")
-    print("|---" + "|--:" * 4 + "|")
-    steps = measure_epoch("mctrain", partial(our_epoch, config))
+    planner = Setup.prepare(config).planner
+    print("| Sampler | Share error | Padding | Largest batch, s | Packed fill | Cuts/s |")
+    print("|---" + "|--:" * 5 + "|")
+    steps = measure_epoch("mctrain", partial(our_epoch, config), planner.packed_frames)
     streaming = configure(folder, "augment.speeds=[1]", "mix.sampler=mux")
-    measure_epoch("mctrain, `mix.sampler=mux`", partial(our_epoch, streaming))
+    packed_frames = Setup.prepare(streaming).planner.packed_frames
+    measure_epoch("mctrain, `mix.sampler=mux`", partial(our_epoch, streaming), packed_frames)
     theirs = {
         kind: measure_epoch(f"lhotse {kind}", partial(lhotse_sampler, folder, kind))
         for kind in ("mux", "zip", "round robin")
@@ -156,26 +161,48 @@ def measure_indexing(folder: Path, cuts: int) -> None:
     )
 
 
-def measure_planning(folder: Path, cuts: int) -> None:
-    known = Setup.prepare(configure(folder)).planner
-    columns = {
-        name: Columns(lengths, *[(4 * lengths).astype(np.int32)] * 2, np.ones(len(lengths), bool))
-        for name, lengths in durations(cuts).items()
+def measure_start(label: str, source: Path) -> None:
+    """Of a new process, with its imports, up to the first batch's cuts."""
+    config = load_config([f"corpora.a.train={source}", f"data.cache_dir={source.parent}/cache"])
+    next(iter(our_epoch(config)))
+    print(f"{label}: {time.process_time():.1f} CPU s, {memory('VmHWM'):,.0f} MB at the peak.")
+
+
+def memory(field: str) -> float:
+    """In MB. RssAnon is a process's own, without the mapped files that all ranks share."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+
+
+def measure_scale(folder: Path, cuts: int, resumed_share: float) -> None:
+    """A rank's start, on generated columns in place of those of `folder`'s indexes."""
+    config, peak, is_done = configure(folder), 0.0, threading.Event()
+    opened = {
+        name: Corpus.of(name, [GeneratedIndex(folder / str(cuts) / name, corpus, config)])
+        for name, corpus in config.corpora.items()
     }
 
-    def plan() -> None:
-        pools = [
-            Pool.screen(name, own, np.arange(len(own.seconds), dtype=np.int32), known.limits)
-            for name, own in columns.items()
-        ]
-        Planner(pools, [1, 1], known.config, known.limits, seed=0).plan(epoch=7)
+    def watch() -> None:
+        nonlocal peak
+        while not is_done.wait(0.01):
+            peak = max(peak, memory("RssAnon"))
 
-    time_and_memory("Filtering and planning", cuts, plan)
+    threading.Thread(target=watch, daemon=True).start()
+    setup = Setup.prepare(config, opened=opened)
+    step = int(resumed_share * sum(pool.seconds for pool in setup.pools) / MAX_SECONDS)
+    for corpus in setup.corpora:  # as for the statistics of a new model's input
+        corpus.sample(100)
+    next(PlanSampler(setup.corpora, setup.planner).epoch(0, step))
+    is_done.set()
+    print(
+        f"{cuts:,} cuts, from {resumed_share:.0%} of the epoch: {time.process_time():.1f} CPU s to "
+        f"the first batch, and {peak:,.0f} MB of the rank's own."
+    )
 
 
 def measure_worker(folder: Path) -> None:
-    config = configure(folder, "data.workers=1", "batch.max_seconds=100")
-    loader = MixDataModule(config, Setup.prepare(config), 1).train_dataloader()
+    data = MixDataModule(configure(folder, "data.workers=1", "batch.max_seconds=100"))
+    data.trainer = pl.Trainer(accelerator="cpu", logger=False, enable_checkpointing=False)
+    loader = data.train_dataloader()
     for step, _ in enumerate(islice(loader, 1000), 1):
         if step in (100, 1000):
             usage = Path(f"/proc/{multiprocessing.active_children()[0].pid}/smaps_rollup")
@@ -190,8 +217,14 @@ def main() -> None:
         for cuts in (CUTS, 10 * CUTS):
             write_manifests(Path(scratch) / str(cuts), cuts)
             in_new_process(measure_indexing, Path(scratch) / str(cuts), cuts)
-        for cuts in (1_000_000, 10_000_000):
-            in_new_process(measure_planning, folder, cuts)
+        for label, source in write_listings(Path(scratch, "listings"), 1_000_000).items():
+            for start in ("first", "second"):
+                in_new_process(measure_start, f"{label}, {start} start", source)
+        for cuts in (10_000_000, 100_000_000):
+            for name, lengths in durations(1_000_000).items():
+                write_columns(folder / str(cuts) / name, lengths, cuts // 1_000_000)
+            for share in (0, 0.9):
+                in_new_process(measure_scale, folder, cuts, share)
         measure_worker(folder)
         print()
         compare_samplers(folder)

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from mctrain.errors import UserError
 from mctrain.outputs import guard_of
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%~]|^\.')
+_CONTENTS = ".contents.json"
 _MAX_NAME_BYTES = 180
 _PARTIAL_TAIL = 50  # characters of a name, which leaves room for a prefix in any script
 
@@ -135,20 +137,42 @@ def cached_folder(parent: Path, key: object, fill: Callable[[Path], object]) -> 
     """The folder under `parent` for `key`, which `fill` writes on first use.
 
     `repr(key)` must hold all that the contents depend on. Of several processes that ask at once,
-    one fills the folder and the others wait. None ever sees it half written.
+    one fills the folder and the others wait. None ever sees it half written, and one that
+    has lost a file is filled again.
     """
-    folder = parent / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-    if folder.exists():
-        return folder
-    parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
-            partial.mkdir()
-            try:
-                fill(partial)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+    folder = parent / key_name(key)
+    if not is_whole(folder):
+        parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not is_whole(folder):
+                fill_folder(folder, fill)
     return folder
+
+
+def key_name(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+
+
+def fill_folder(folder: Path, fill: Callable[[Path], object]) -> None:
+    """Replace `folder` with what `fill` writes, and a list of it. The caller holds a lock."""
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+    partial.mkdir()
+    try:
+        fill(partial)
+        files = (path for path in partial.rglob("*") if path.is_file())
+        sizes = {str(path.relative_to(partial)): path.stat().st_size for path in files}
+        (partial / _CONTENTS).write_text(json.dumps(sizes))
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether all that `fill_folder` wrote is there. Scratch disks purge files, or empty them."""
+    try:
+        sizes = json.loads((folder / _CONTENTS).read_bytes())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False

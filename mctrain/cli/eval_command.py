@@ -45,9 +45,9 @@ def evaluate(
 
     from mctrain.cli import evaluate as scoring
     from mctrain.cli.inputs import input_files
+    from mctrain.cli.run_data import data_config, relocated, run_settings
     from mctrain.cli.tables import print_scores
     from mctrain.data.corpus import Corpus
-    from mctrain.data.source import DataConfig
     from mctrain.evaluation.results import result_paths, results_json, write_results
     from mctrain.outputs import OutputGuard
     from mctrain.terminal import say
@@ -57,7 +57,9 @@ def evaluate(
     scorer = scoring.Scorer(load_model(model), search)
     head = head or (scorer.model.heads[0] if matrix and data else None)
     sets = scoring.chosen_sets(scorer.model, data or [], part or [], head, unscored_words)
-    config = DataConfig(allow_commands=allow_commands)
+    settings = run_settings(model)
+    sets = sets if data else {name: relocated(where, settings) for name, where in sets.items()}
+    config = data_config(settings, allow_commands)
     corpora = [Corpus.for_evaluation(name, where, config, model) for name, where in sets.items()]
     if out:
         guard = OutputGuard("eval", out, input_files(model, against, search, *corpora), overwrite)

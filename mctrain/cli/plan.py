@@ -37,11 +37,10 @@ def show_plan(
             "With mix.sampler=plan you see the filters and quotas, which both samplers share."
         )
     setup = Setup.prepare(config)
-    plan = setup.planner.plan(epoch, ranks)
     if batches:
         with OutputGuard.of_file("plan", batches, _inputs(config, config_dir, setup), overwrite):
-            _write_batches(setup, plan, batches)
-    summary = summarize(setup.planner, plan)
+            _write_batches(setup, setup.planner.plans(epoch, ranks), batches)
+    summary = summarize(setup.planner, setup.planner.plans(epoch, ranks))
     if not as_json:
         print_plan(summary, setup.unknown_rates)
         return
@@ -65,17 +64,18 @@ def _named_paths(setting: object) -> Iterator[Path]:
             yield from _named_paths(value)
 
 
-def _write_batches(setup: Setup, plan: Plan, path: Path) -> None:
-    samplers = [PlanSampler(setup.corpora, setup.planner, r, plan.ranks) for r in range(plan.ranks)]
+def _write_batches(setup: Setup, plans: Iterator[Plan], path: Path) -> None:
+    steps = ((plan, step) for plan in plans for step in plan.steps_from())
     with line_writer(path) as write:
-        for step in with_progress(range(plan.steps), "Listing batches"):
-            for sampler in samplers:
+        for plan, step in with_progress(steps, "Listing batches"):
+            for rank in range(plan.ranks):
+                sampler = PlanSampler(setup.corpora, setup.planner, rank, plan.ranks)
                 request = sampler.request(plan, step)
                 line = {
                     "step": step,
-                    "rank": sampler.rank,
+                    "rank": rank,
                     "cuts": [[u.origin, u.cut.id] for u in request.utterances],
                     "speeds": request.speeds,
-                    "padded_frames": plan.padded_frames(step, sampler.rank),
+                    "padded_frames": plan.padded_frames(step, rank),
                 }
                 write(json.dumps(line, ensure_ascii=False))

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from mctrain.evaluation.notes import score_notes
-from mctrain.mixing.summary import MergeSummary, PlanSummary
+from mctrain.mixing.summary import CorpusSummary, MergeSummary, PlanSummary
 
 if TYPE_CHECKING:  # a command should not wait for the imports of the others
     from mctrain.evaluation.evaluate import Evaluation
@@ -87,16 +87,16 @@ def print_plan(plan: PlanSummary, unknown_rates: Mapping[str, float]) -> None:
         ["corpus", "hours", "cuts", "epoch hours", "asked", "got", "passes", "<unk>"],
         (
             [
-                name,
+                label,
                 f"{corpus.hours:,.2f}",
                 corpus.cuts,
                 f"{corpus.epoch_hours:,.2f}",
                 f"{corpus.share_asked:.1%}",
                 f"{corpus.share_got:.1%}",
                 f"{corpus.passes:,.2f}",
-                f"{unknown_rates[name]:.1%}",
+                "" if name is None else f"{unknown_rates[name]:.1%}",
             ]
-            for name, corpus in plan.corpora.items()
+            for label, name, corpus in _tree(plan)
         ),
     )
     for name, corpus in plan.corpora.items():
@@ -111,6 +111,17 @@ def print_plan(plan: PlanSummary, unknown_rates: Mapping[str, float]) -> None:
     )
     if plan.merging:
         _print_merging(plan.merging)
+
+
+def _tree(
+    plan: PlanSummary, group: str | None = None, indent: str = ""
+) -> Iterator[tuple[str, str | None, CorpusSummary]]:
+    """Each row's label, its corpus's name unless it is a group, and its figures."""
+    for name, summary in plan.groups.items():
+        if summary.group == group:
+            yield f"{indent}{name}/", None, summary
+            yield from _tree(plan, name, f"{indent}  ")
+    yield from ((indent + name, name, c) for name, c in plan.corpora.items() if c.group == group)
 
 
 def _print_merging(merging: MergeSummary) -> None:

@@ -16,6 +16,7 @@ class CorpusConfig:
     test: Sources | NamedSources | None = None  # one set, or several by name
     hold_out: float | None = None  # the share of `train` to validate on, if there is no `valid`
     weight: Weight = None
+    group: str | None = None  # among whose members its weight counts
     augment: dict[str, Any] = field(default_factory=dict)  # where it differs from the run's
     head: str | None = None  # default: the corpus's name
     unscored_words: list[str] | None = None  # fillers, left out of scores. Default: its layout's

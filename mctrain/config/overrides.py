@@ -14,9 +14,11 @@ from mctrain.errors import UserError
 GROUPS = {"recipe": "+", "sweep": "+"} | dict.fromkeys(
     ("encoder", "optimizer", "scheduler", "logger", "callbacks"), ""
 )
-_REPLACED_WHOLE = re.compile(r"corpora\.[^.]+\.(train|valid|test|weight)|(noise|reverb)\.source")
+_REPLACED_WHOLE = re.compile(
+    r"corpora\.[^.]+\.(train|valid|test|weight)|groups\.[^.]+\.weight|(noise|reverb)\.source"
+)
 _TEXT_KEYS = (
-    "run_dir|name|data_root|init_from|cache_dir|train|valid|test|source|path|part|origin|head|"
+    "run_dir|name|data_root|init_from|cache_dir|train|valid|test|source|path|part|origin|head|group|"
     "until|file|topology"
 )
 _NUMBER = r"[-+]?[\d.][\d_.eE+-]*"

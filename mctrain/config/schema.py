@@ -16,7 +16,8 @@ from mctrain.errors import UserError, require, suggest
 from mctrain.features.augment import AugmentConfig
 from mctrain.features.frontend import Frontend
 from mctrain.mixing.config import BatchConfig, MixConfig
-from mctrain.mixing.quotas import check_weights, is_trained
+from mctrain.mixing.groups import GroupConfig, Groups
+from mctrain.mixing.quotas import check_weights
 from mctrain.models.encoder import EncoderConfig
 
 
@@ -103,6 +104,7 @@ class Config:
     logger: dict[str, Any] = field(default_factory=dict)
     callbacks: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     corpora: dict[str, CorpusConfig] = field(default_factory=dict)
+    groups: dict[str, GroupConfig] = field(default_factory=dict)
     head: HeadConfig = field(default_factory=HeadConfig)  # the settings of every head
     heads: dict[str, HeadConfig] = field(default_factory=dict)  # and where one differs
     mix: MixConfig = field(default_factory=MixConfig)
@@ -141,7 +143,8 @@ class Config:
         has_transducer = any(head.transducer.weight for head in self.head_configs().values())
         if self.alignments.every_steps and not has_transducer:
             raise UserError("alignments.every_steps needs a head with a transducer output.")
-        check_weights({name: corpus.weight for name, corpus in self.corpora.items()}, self.mix)
+        weights = {name: corpus.weight for name, corpus in self.corpora.items()}
+        check_weights(weights, self.mix, self.tree())
         for name in self.corpora:
             self.augment_of(name)
         in_use = list(self.head_configs())
@@ -166,6 +169,12 @@ class Config:
                 f"{str(self.freeze_encoder).lower()}. Leave one of them out."
             )
 
+    def tree(self) -> Groups:
+        return Groups(self.groups, {name: corpus.group for name, corpus in self.corpora.items()})
+
+    def is_trained(self, corpus: str) -> bool:
+        return self.tree().is_trained(corpus, self.corpora[corpus].weight)
+
     def head_of(self, corpus: str) -> str:
         return self.corpora[corpus].head or corpus
 
@@ -180,7 +189,7 @@ class Config:
     def taught_heads(self) -> set[str]:
         """The heads that some corpus trains."""
         corpora = self.corpora.items()
-        return {self.head_of(name) for name, c in corpora if c.train and is_trained(c.weight)}
+        return {self.head_of(name) for name, c in corpora if c.train and self.is_trained(name)}
 
     def validation_sets(self) -> dict[str, EvaluationSet]:
         return validation_sets(self.corpora)

@@ -17,10 +17,11 @@ from lhotse.cut.data import DataCut
 from torch import Tensor
 
 from mctrain.data.notes import tell
+from mctrain.data.packed_audio import PACKED, Packed
 from mctrain.data.readers.clips import ASSUMED_FORMAT, UNOPENED, command_output
 from mctrain.data.readers.cuts import has_usable_features
 from mctrain.data.readers.paths import base_folders, base_note
-from mctrain.data.readers.shar import fetch_data
+from mctrain.data.readers.shar import fetch_data, tars_of
 from mctrain.data.soundfiles import (
     TOLERANCE_SECONDS,
     AudioFault,
@@ -70,6 +71,13 @@ class Utterance:
     def files(self) -> list[Path]:
         """Those of its audio and its stored features."""
         return [self.root / path for stored in (False, True) for path in _files(self.cut, stored)]
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its data lies inside a tar or a Parquet file, where lhotse cannot find it."""
+        source = _plain_source(self.cut)
+        in_shar = any(tars_of(self.cut, field) for field in ("recording", "features"))
+        return in_shar or bool(source and source.type == PACKED)
 
     def check_files(self, frontend: Frontend) -> None:
         """Raise if what `load` would read is not there."""
@@ -155,6 +163,8 @@ class Utterance:
         content: str | bytes
         if source.type == "file":
             content = os.path.join(self.root, source.source)  # noqa: PTH118, as pathlib is slow
+        elif source.type == PACKED:
+            content = Packed.at(source.source).read()
         else:
             content = command_output(source.source)
         if assumed := self._custom(ASSUMED_FORMAT):
@@ -212,7 +222,9 @@ def _plain_source(cut: Cut) -> AudioSource | None:
     """The one file or command that gives the cut's samples as they are, if there is one."""
     if type(cut) not in (MonoCut, MultiCut) or not cut.recording or cut.recording.transforms:
         return None
-    sources = (source for source in cut.recording.sources if source.type in ("file", "command"))
+    sources = (
+        source for source in cut.recording.sources if source.type in ("file", "command", PACKED)
+    )
     return next((source for source in sources if set(_channels(cut)) <= set(source.channels)), None)
 
 
@@ -224,8 +236,11 @@ def _files(cut: Cut, stored: bool) -> list[str]:
     """Where a cut's stored features are, or else its audio."""
     if isinstance(cut, MixedCut):
         return [path for track in cut.tracks for path in _files(track.cut, stored)]
+    if tars := tars_of(cut, "features" if stored else "recording"):
+        return tars
     if stored:
         path = getattr(getattr(cut, "features", None), "storage_path", None)
         return [path] if path else []
     sources = getattr(getattr(cut, "recording", None), "sources", [])
-    return [source.source for source in sources if source.type == "file"]
+    packed = [str(Packed.at(source.source).file) for source in sources if source.type == PACKED]
+    return packed + [source.source for source in sources if source.type == "file"]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain, compress
 from pathlib import Path
@@ -12,18 +12,18 @@ import numpy as np
 
 from mctrain.data.audio import Utterance, find_root
 from mctrain.data.held_cuts import MAX_SCORED, held_part, unrecorded
-from mctrain.data.identity import KEYS
-from mctrain.data.index import Index, TokenCounts
+from mctrain.data.index import Index
 from mctrain.data.readers import Reader
 from mctrain.data.readers.entry import Dropped
 from mctrain.data.source import DataConfig, EvaluationSet, Source
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
+from mctrain.mixing.columns import Column, Joined, joined
+from mctrain.mixing.pool import in_blocks
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
 _ROWS_AT_ONCE = 1000
-_KEYS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,24 @@ class Corpus:
 
     @classmethod
     def open(
-        cls, name: str, sources: Sequence[Source], config: DataConfig, reader: Reader | None = None
+        cls,
+        name: str,
+        sources: Sequence[Source],
+        config: DataConfig,
+        reader: Reader | None = None,
+        opened: dict[Source, Index] | None = None,
     ) -> Self:
-        return cls.of(name, [Index.open(source, config, reader) for source in sources])
+        """Index `sources`. Those in `opened` are taken from there, and the others join them."""
+        opened = {} if opened is None else opened
+        for source in sources:
+            if source not in opened:
+                opened[source] = Index.open(source, config, reader)
+        return cls.of(name, [opened[source] for source in sources])
 
     @classmethod
     def of(cls, name: str, opened: Sequence[Index]) -> Self:
         # A pair of manifests may be listed by both of its files, and is still one source.
-        indexes = tuple({index.folder: index for index in opened}.values())
+        indexes = tuple({index.identity: index for index in opened}.values())
         roots = tuple(map(find_root, indexes))
         return cls(name, indexes, roots, np.arange(sum(map(len, indexes)), dtype=np.int32))
 
@@ -57,6 +67,7 @@ class Corpus:
         config: DataConfig,
         model: Path | None = None,
         max_held: int | None = MAX_SCORED,
+        opened: dict[Source, Index] | None = None,
     ) -> "Corpus":
         """Open a set to be scored.
 
@@ -66,14 +77,18 @@ class Corpus:
             config: How sources are opened.
             model: The checkpoint or run folder that `where` is from.
             max_held: The size of the sample that is taken of a hold-out.
+            opened: As for `open`.
         """
-        corpus: Corpus = replace(cls.open(name, where.sources, config), where=where)
+        corpus: Corpus = replace(cls.open(name, where.sources, config, opened=opened), where=where)
         if where.hold_out:
             held = where.held or unrecorded(corpus, where.hold_out, model)
             corpus = held_part(corpus, held, max_held)
         if not any(map(str.strip, corpus.texts())):
             raise UserError(f"{where.sources[0]} has no transcripts to score against.")
         return corpus
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def dropped(self) -> Counter[str]:
@@ -91,15 +106,11 @@ class Corpus:
             utterance.check_files(frontend)
 
     @cached_property
-    def seconds(self) -> np.ndarray:
-        return _joined([index.seconds for index in self.indexes])
+    def seconds(self) -> Column:
+        return joined([index.seconds for index in self.indexes])
 
     def rows_with_features(self, frontend: Frontend) -> np.ndarray:
-        return _joined([index.rows_with_features(frontend) for index in self.indexes])
-
-    @cached_property
-    def id_hashes(self) -> np.ndarray:
-        return _joined([index.id_hashes for index in self.indexes])
+        return np.concatenate([index.rows_with_features(frontend) for index in self.indexes])
 
     @property
     def unscored_words(self) -> frozenset[str]:
@@ -108,9 +119,10 @@ class Corpus:
             return frozenset(self.where.unscored_words)
         return frozenset().union(*(index.unscored_words for index in self.indexes))
 
-    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> TokenCounts:
+    def token_counts(self, rules: TextRules, tokenizer: Tokenizer) -> list[Column]:
+        """The columns of `TokenCounts`."""
         counts = (index.token_counts(rules, tokenizer) for index in self.indexes)
-        return TokenCounts(*map(_joined, zip(*counts, strict=True)))
+        return list(map(joined, zip(*counts, strict=True)))
 
     def texts(self) -> Iterator[str]:
         in_use = np.zeros(len(self.seconds), bool)
@@ -130,13 +142,17 @@ class Corpus:
 
     def each(self, rows: np.ndarray) -> Iterator[Utterance]:
         """As `utterances`, but never holding many."""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            yield from self.utterances(rows[start : start + _ROWS_AT_ONCE])
+        return chain.from_iterable(map(self.utterances, in_blocks(rows, _ROWS_AT_ONCE)))
 
     def sample(self, count: int) -> Self:
         """At most `count` rows, chosen by id, so the same ones whatever the seed or the order."""
-        lots = self.keys(self.rows)["id"]
-        return replace(self, rows=np.sort(self.rows[np.argsort(lots, kind="stable")[:count]]))
+        chosen, lots = self.rows[:0], np.zeros(0, np.uint64)
+        for rows, keys in self.key_chunks():
+            is_low = keys["id"] <= (lots[-1] if 0 < count == len(lots) else np.iinfo(np.uint64).max)
+            chosen, lots = np.r_[chosen, rows[is_low]], np.r_[lots, keys["id"][is_low]]
+            lowest = np.argsort(lots, kind="stable")[:count]
+            chosen, lots = chosen[lowest], lots[lowest]
+        return replace(self, rows=np.sort(chosen))
 
     def without(self, rows: np.ndarray) -> Self:
         is_kept = np.ones(sum(map(len, self.indexes)), bool)
@@ -145,23 +161,13 @@ class Corpus:
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
         """What identifies each of `rows`, as an array of `identity.KEYS`."""
-        keys, first = np.empty(len(rows), KEYS), 0
-        for index in self.indexes:
-            is_here = (first <= rows) & (rows < first + len(index))
-            keys[is_here] = index.keys[rows[is_here] - first]
-            first += len(index)
-        return keys
+        return Joined([index.keys for index in self.indexes])[rows]
 
     def key_chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows in use with their keys, never many at once."""
-        for start in range(0, len(self.rows), _KEYS_AT_ONCE):
-            yield (rows := self.rows[start : start + _KEYS_AT_ONCE]), self.keys(rows)
+        return ((rows, self.keys(rows)) for rows in in_blocks(self.rows))
 
     def rows_where(self, condition: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The rows in use whose keys meet `condition`."""
         chosen = (rows[condition(keys)] for rows, keys in self.key_chunks())
         return np.concatenate([self.rows[:0], *chosen])
-
-
-def _joined(columns: Sequence[np.ndarray]) -> np.ndarray:
-    return columns[0] if len(columns) == 1 else np.concatenate(columns)

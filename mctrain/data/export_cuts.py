@@ -9,10 +9,9 @@ from lhotse.cut import MixedCut
 
 from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
-from mctrain.data.readers import shar
 from mctrain.data.readers.clips import ASSUMED_FORMAT, Clip, Command, entries
 from mctrain.data.readers.cuts import parse_cut
-from mctrain.data.readers.entry import Entry
+from mctrain.data.readers.entry import Entry, Fault
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
@@ -41,10 +40,6 @@ def write_cuts(
         frontend: That makes them. Default: 80 bins at 16 kHz.
     """
     archive = cuts_paths(path, features)[-1]
-    if not features and any(shar.recognizes(Path(index.source.path)) for index in corpus.indexes):
-        raise UserError(
-            "a manifest cannot point to audio in Shar's tars. Use it as it is, or give --features."
-        )
     tags = {"origin": origin, "unscored_words": sorted(corpus.unscored_words)}
     faults = []
     with ExitStack() as stack:
@@ -53,6 +48,11 @@ def write_cuts(
             partial = stack.enter_context(atomic_path(archive))
             store = stack.enter_context(LilcomChunkyWriter(partial))
         for utterance in with_progress(corpus.each(corpus.rows), "Importing", len(corpus.rows)):
+            if utterance.is_packed and not features:
+                raise UserError(
+                    "a manifest cannot point to audio in Shar's or other tars, or in Parquet. Use "
+                    "the source as it is, or give --features."
+                )
             try:
                 utterance = _with_true_format(utterance)
                 if features:
@@ -79,7 +79,7 @@ def _with_true_format(utterance: Utterance) -> Utterance:
     clip = Clip(f"cut {cut.id}", cut.id, command, utterance.text, speaker, cut.start, cut.end)
     [entry] = entries([clip._replace(recording_id=cut.recording_id, side=side)], run_commands=True)
     if not isinstance(entry, Entry):
-        raise UserError(entry[-1])
+        raise UserError(entry.message if isinstance(entry, Fault) else f"cut {cut.id} is left out.")
     return replace(utterance, cut=parse_cut(entry.cut))
 
 

@@ -13,6 +13,7 @@ from mctrain.data.identity import (
     KEYS,
     among,
     combined,
+    is_alike,
     labels,
     likenesses,
     lowest_among_copies,
@@ -124,7 +125,8 @@ def _ids_hold(wanted: np.ndarray, keys: np.ndarray, places: np.ndarray) -> bool:
     is_present, is_placed = np.isin(wanted["id"], keys["id"]), places >= 0
     if (is_present[is_placed] & (wanted["id"][is_placed] != keys["id"][places[is_placed]])).any():
         return False
-    agrees = np.isin(*(combined(k["id"], labels(k)) for k in (wanted, keys))) | is_placed
+    before, now = (combined(k["id"], labels(k)) for k in (wanted, keys))
+    agrees = np.isin(before, now) | is_placed
     return bool(agrees[is_present].sum() >= _MIN_AGREEMENT * is_present.sum())
 
 
@@ -139,13 +141,13 @@ def copies_within(corpus: "Corpus", held: np.ndarray) -> np.ndarray:
 def copies_elsewhere(corpus: "Corpus", held: np.ndarray) -> np.ndarray:
     """The rows that are copies of any of `held`, whatever corpus those keys are from."""
     ordered = np.sort(likenesses(held), axis=None)
-    return corpus.rows_where(lambda keys: among(likenesses(keys), ordered).any(0))
+    return corpus.rows_where(lambda keys: is_alike(keys, ordered))
 
 
 def has_copy_in(corpus: "Corpus", held: np.ndarray) -> np.ndarray:
     """For each of the keys `held`, whether a row in use is a copy of it."""
     copies = corpus.keys(copies_elsewhere(corpus, held))
-    return np.isin(likenesses(held), likenesses(copies)).any(0)
+    return is_alike(held, np.sort(likenesses(copies), axis=None))
 
 
 def unrecorded(corpus: "Corpus", share: float, model: Path | None) -> HeldCuts:

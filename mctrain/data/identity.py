@@ -1,7 +1,7 @@
 """Tells which cuts are the same speech, though they are renamed, moved or perturbed."""
 
 import hashlib
-import os
+import io
 import re
 import zlib
 from pathlib import Path
@@ -36,13 +36,14 @@ def id_hash(cut_id: str) -> int:
     return original & ~COPY_BITS | zlib.crc32(cut_id.encode()) & COPY_BITS
 
 
-def content_key(path: Path, offset: int = 0, size: int | None = None) -> str:
-    """A name for the audio in a file, or in `size` bytes of one, that follows from its bytes."""
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        size = os.fstat(file.fileno()).st_size if size is None else size
-        probe = os.pread(file.fileno(), min(_PROBE_BYTES, size // 2), offset + size // 2)
+def content_key(audio: Path | bytes) -> str:
+    """A name for an audio file that follows from its size and a few of its bytes."""
+    with io.BytesIO(audio) if isinstance(audio, bytes) else io.FileIO(audio) as file:
+        file.seek((size := file.seek(0, io.SEEK_END)) // 2)
+        probe = file.read(min(_PROBE_BYTES, size // 2))
         if len(set(probe)) < _MIN_DISTINCT_BYTES:  # silence, which other files have too
-            probe = os.pread(file.fileno(), min(_QUIET_PROBE_BYTES, size), offset)
+            file.seek(0)
+            probe = file.read(_QUIET_PROBE_BYTES)
     return f"{size} {hashlib.sha1(probe, usedforsecurity=False).hexdigest()}"
 
 
@@ -81,6 +82,12 @@ def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     if not len(ordered):
         return np.zeros(values.shape, bool)
     return ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+
+
+def is_alike(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """For each cut, whether one of its `likenesses` is among the sorted `ordered`."""
+    same_audio, same_name = among(likenesses(keys), ordered)
+    return same_audio | same_name
 
 
 def lowest_among_copies(keys: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,14 @@
 """The index of one source: a seekable copy of its cuts, and memory-mapped columns about them."""
 
 import json
+import os
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache as cached
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,6 +16,8 @@ from lhotse import fastcopy
 from lhotse.cut import Cut
 
 from mctrain.data.audio import Utterance, likeliest_root
+from mctrain.data.index_cache import current_entry, hold
+from mctrain.data.index_inputs import InputRecorder, are_unchanged
 from mctrain.data.index_writer import (
     CUTS,
     FACTS,
@@ -25,8 +30,8 @@ from mctrain.data.index_writer import (
     write_index,
 )
 from mctrain.data.notes import tell
-from mctrain.data.readers import Reader, reader_for
-from mctrain.data.readers.clips import entries, writes_audio
+from mctrain.data.readers import Reader, plug_in_versions, reader_for
+from mctrain.data.readers.clips import Indexed, entries, writes_audio
 from mctrain.data.readers.cuts import cut_id, feature_set, parse_cut
 from mctrain.data.readers.entry import Dropped, Note
 from mctrain.data.source import DataConfig, Source
@@ -34,13 +39,11 @@ from mctrain.data.stored_features import frontend_for, judge
 from mctrain.data.synthetic.corpora import synthetic_manifest
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
-from mctrain.files import cached_folder, stamp
+from mctrain.files import cached_folder
 from mctrain.terminal import with_progress
 from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer
 
-_VERSION = 7  # raise it when readers, text rules or these files come to give something else
-_MAX_MENDINGS = 10
 _PROBED_CUTS = 3  # of each archive of features
 
 
@@ -55,40 +58,66 @@ class TokenCounts(NamedTuple):
 class Index:
     def __init__(self, source: Source, folder: Path, facts: Facts | None = None) -> None:
         self.source, self.folder = source, folder
+        self._descriptor = hold(folder)
+        weakref.finalize(self, os.close, self._descriptor)
         self._ends = read_column(folder, "ends")
         self.seconds = read_column(folder, "seconds")
         self.keys = read_column(folder, "keys")
-        self.id_hashes = self.keys["id"]
         self._feature_sets = read_column(folder, "feature_sets")
         facts = self._facts = facts or msgspec.json.decode(
             (folder / FACTS).read_bytes(), type=Facts
         )
         self.unscored_words = frozenset(facts.unscored_words)
         self.runs_commands, self.faults = facts.runs_commands, facts.faults
+        self.shard_starts = facts.shard_starts
         self.dropped = Counter(facts.dropped)  # by its reader, for each reason
         self.tags = Counter(facts.tags)  # that were taken out of its texts
         self._is_foreign = dict.fromkeys(facts.feature_sets, False)
         self._is_foreign |= {facts.feature_sets[number]: True for number in facts.foreign_features}
 
     @classmethod
-    def open(cls, source: Source, config: DataConfig, reader: Reader | None = None) -> Self:
-        """Index the source, unless the cache holds an index of it as it now is."""
+    def open(
+        cls,
+        source: Source,
+        config: DataConfig,
+        reader: Reader | None = None,
+        is_thorough: bool = False,
+    ) -> "Index":
+        """Index the source, unless the cache holds an index of it as it now is.
+
+        Args:
+            source: What to index.
+            config: Where the cache is, and whether commands may run.
+            reader: One to ask before the usual ones.
+            is_thorough: Whether every audio file is looked at for a change, even of a million.
+        """
         cache = Path(config.cache_dir).expanduser().absolute()
         source = Source(str(synthetic_manifest(source, cache))) if source.is_synthetic else source
         source = source.absolute()
-        reader = reader_for(source, reader)
+        its_reader = cached(partial(reader_for, source, reader))
+
+        def open_if_current(entry: Path) -> Index | None:
+            facts = msgspec.json.decode((entry / FACTS).read_bytes(), type=Facts)
+            # A command may have been mended by installing a program, which changes no file of ours.
+            is_mended = config.allow_commands and (
+                (facts.runs_commands and not facts.ran_commands)
+                or any(map(writes_audio, facts.failed_commands))
+            )
+            if is_mended or not are_unchanged(
+                entry, lambda: its_reader().files(source), is_thorough
+            ):
+                return None
+            return cls(source, entry, facts)
+
+        def build(folder: Path) -> None:
+            _build(source, its_reader(), config.allow_commands, folder)
+
         try:
-            stamps = sorted(map(stamp, reader.files(source)))
-            settings = source.part, source.origin, config.allow_commands
-            key: object = _VERSION, reader.LAYOUT, getattr(reader, "VERSION", 0), *settings, stamps
-            fill = partial(_build, source, reader, config.allow_commands)
-            index = cls(source, cached_folder(cache / "index", key, fill))
-            # A command may have been mended by installing a program, which changes no stamp.
-            for _ in range(_MAX_MENDINGS * config.allow_commands):
-                if not any(map(writes_audio, index._facts.failed_commands)):
-                    break
-                key = key, "mended"
-                index = cls(source, cached_folder(cache / "index", key, fill))
+            if not source.exists:
+                its_reader()  # which says so
+            key = source, reader and reader.LAYOUT, plug_in_versions()
+            opened = current_entry(cache, key, open_if_current, build)
+            index = cls(source, opened) if isinstance(opened, Path) else opened
         except OSError as error:
             raise UserError(f"cannot index {source}: {error}") from error
         if index.runs_commands and not config.allow_commands:
@@ -102,26 +131,34 @@ class Index:
             raise BadLines(index.faults, index)
         return index
 
+    def __reduce__(self) -> tuple[type, tuple[Source, Path]]:
+        """Another process maps the columns for itself."""
+        return type(self), (self.source, self.folder)
+
+    @property
+    def identity(self) -> object:
+        """Equal for two sources that name the same part of the same files."""
+        return self._facts.listed, self.source.part, self.source.origin
+
     def __len__(self) -> int:
         return len(self._ends)
 
     def cuts(self, rows: Iterable[int]) -> Iterator[Cut]:
-        with (self.folder / CUTS).open("rb", buffering=0) as file:
-            for row in rows:
-                start = file.seek(self._ends[row - 1] if row else 0)
-                line = file.read(self._ends[row] - start)
-                try:
-                    yield self.without_foreign_features(parse_cut(line))
-                except (AssertionError, KeyError, TypeError, ValueError) as error:
-                    raise UserError(
-                        f"{self.source}: lhotse cannot read the cut {line[:80]!r}: {error!r}"
-                    ) from error
+        for row in rows:
+            start = int(self._ends[row - 1]) if row else 0
+            line = os.pread(self._descriptor, int(self._ends[row]) - start, start)
+            try:
+                yield self._without_foreign_features(parse_cut(line))
+            except (AssertionError, KeyError, TypeError, ValueError) as error:
+                raise UserError(
+                    f"{self.source}: lhotse cannot read the cut {line[:80]!r}: {error!r}"
+                ) from error
 
     def ids(self) -> Iterator[str]:
         with (self.folder / CUTS).open("rb") as file:
             yield from map(cut_id, file)
 
-    def without_foreign_features(self, cut: Cut) -> Cut:
+    def _without_foreign_features(self, cut: Cut) -> Cut:
         """A cut of this source, less any stored features that were found to differ from ours."""
         if not (self._facts.foreign_features and (features := feature_set(cut))):
             return cut
@@ -168,8 +205,10 @@ class BadLines(UserError):
 
 
 def _build(source: Source, reader: Reader, run_commands: bool, folder: Path) -> None:
-    items = with_progress(entries(reader.read(source), run_commands), f"Indexing {source}")
-    facts = write_index(items, folder)
+    inputs = InputRecorder.start(reader.files(source))
+    items: Iterator[Indexed] = inputs.without_depends(entries(reader.read(source), run_commands))
+    facts = write_index(with_progress(items, f"Indexing {source}"), folder)
+    facts.ran_commands = run_commands
     if not (folder / CUTS).stat().st_size:
         if facts.faults:
             raise BadLines(facts.faults)
@@ -179,6 +218,7 @@ def _build(source: Source, reader: Reader, run_commands: bool, folder: Path) -> 
         )
     if facts.feature_sets and (run_commands or not facts.runs_commands):
         _judge_features(Index(source, folder, facts), facts)
+    facts.listed = inputs.write(folder, Path(source.path)).hex()
     (folder / FACTS).write_bytes(msgspec.json.encode(facts))
 
 

@@ -14,9 +14,9 @@ import msgspec
 import numpy as np
 
 from mctrain.data.identity import KEYS, id_hash, text_hash
-from mctrain.data.readers.clips import failed_command
+from mctrain.data.readers.clips import Indexed, failed_command
 from mctrain.data.readers.cuts import supervision_ids
-from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, Fault, FeatureSet, Note
+from mctrain.data.readers.entry import NO_SPEECH, Dropped, Entry, FeatureSet, NewShard, Note
 from mctrain.data.readers.tags import find_tags, is_no_speech, strip_tags, without_tags
 
 T = TypeVar("T")
@@ -44,7 +44,10 @@ class Facts:
     """What is known of a source as a whole."""
 
     unscored_words: set[str] = field(default_factory=set)
+    listed: str = ""  # a digest of the names of its reader's files
     runs_commands: bool = False
+    ran_commands: bool = False  # whether it was allowed to
+    shard_starts: list[int] = field(default_factory=list)  # the first row of each, if it has shards
     dropped: dict[str, int] = field(default_factory=Counter)  # by its reader, for each reason
     tags: dict[str, int] = field(default_factory=Counter)  # that were taken out of its texts
     faults: list[str] = field(default_factory=list)
@@ -54,7 +57,7 @@ class Facts:
     foreign_features: list[int] = field(default_factory=list)  # the sets that differ from ours
 
 
-def write_index(items: Iterable[Entry | Dropped | Fault | Note], folder: Path) -> Facts:
+def write_index(items: Iterable[Indexed], folder: Path) -> Facts:
     """Write all but the facts, which are returned."""
     facts, left_out, numbers = Facts(), dict[str, Dropped](), dict[FeatureSet, int]()
 
@@ -94,20 +97,25 @@ def _keys(entry: Entry) -> tuple[int, int, int, int, int]:
 
 
 def _entries(
-    items: Iterable[Entry | Dropped | Fault | Note], facts: Facts, left_out: dict[str, Dropped]
+    items: Iterable[Indexed], facts: Facts, left_out: dict[str, Dropped]
 ) -> Iterator[Entry]:
     """The entries, without their tags. All else goes to `facts` and `left_out`."""
     notes: Counter[str] = Counter()
+    rows = 0
     for item in items:
         if isinstance(item, Entry):
             if not (tags := find_tags(item.text)):
+                rows += 1
                 yield item
             elif is_no_speech(item.text):
                 facts.dropped[NO_SPEECH.reason] += 1
             else:
                 for tag in tags:
                     facts.tags[tag] += 1
+                rows += 1
                 yield without_tags(item)
+        elif isinstance(item, NewShard):
+            facts.shard_starts.append(rows)
         elif isinstance(item, Dropped):
             if item.id and (text := strip_tags(item.text).strip()):
                 left_out[item.id] = item._replace(text=text)

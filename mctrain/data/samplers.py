@@ -23,8 +23,8 @@ class PlanSampler:
     parses: bool = True  # if not, requests hold row numbers, and the workers parse their own cuts
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]:
-        plan = self.planner.plan(epoch, self.ranks)
-        return (self.request(plan, step) for step in range(first_step, plan.steps))
+        plans = self.planner.plans(epoch, self.ranks, first_step)
+        return (self.request(plan, step) for plan in plans for step in plan.steps_from(first_step))
 
     def request(self, plan: Plan, step: int) -> Request:
         draws = plan.batch(step, self.rank)
@@ -36,7 +36,7 @@ class PlanSampler:
             [],
             speed_factors(self.planner.speeds, draws.speed).tolist(),
             plan.padded_frames(step, self.rank) if self.planner.merger else None,
-            Position(plan.epoch, step, step / plan.steps, seed, names),
+            Position(plan.epoch, step, plan.epoch_done(step), seed, names),
             rows,
         )
         return request.parsed({c.name: c for c in self.corpora}) if self.parses else request

@@ -1,5 +1,9 @@
 """Where a corpus is, and the settings for reading it."""
 
+import glob
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -8,6 +12,8 @@ from mctrain.errors import require
 from mctrain.files import default_cache_dir
 
 SYNTHETIC = "synthetic:"
+# A range or a list, as the shell and WebDataset write them, or as NeMo does.
+_BRACES = re.compile(r"(?:\{|_OP_)(?:(\d{1,7})\.\.(\d{1,7})|([^{}]*,[^{}]*?))(?:\}|_CL_)")
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,17 @@ class Source:
 
     @property
     def exists(self) -> bool:
-        return self.is_synthetic or Path(self.path).exists()
+        return self.is_synthetic or any(map(os.path.exists, self.matches() or [Path(self.path)]))
+
+    def matches(self) -> list[Path] | None:
+        """If its path is a pattern, all that it stands for. What braces name may be missing."""
+        if os.path.lexists(self.path) or not (_BRACES.search(self.path) or _is_glob(self.path)):
+            return None
+        paths = (
+            sorted(glob.glob(name, recursive=True)) if _is_glob(name) else [name]  # noqa: PTH207
+            for name in _expanded(self.path)
+        )
+        return [Path(path) for path in dict.fromkeys(path for group in paths for path in group)]
 
     def absolute(self) -> Self:
         """The same source, wherever the command is run."""
@@ -47,6 +63,20 @@ def source_list(sources: Sources | NamedSources | None) -> list[Source]:
         return [source for named in sources.values() for source in source_list(named)]
     items = sources if isinstance(sources, list) else [sources] if sources else []
     return [(Source(item) if isinstance(item, str) else item).absolute() for item in items]
+
+
+def _is_glob(path: str) -> bool:
+    return glob.escape(path) != path and not os.path.lexists(path)
+
+
+def _expanded(pattern: str) -> Iterator[str]:
+    if not (braces := _BRACES.search(pattern)):
+        yield pattern
+        return
+    first, last, words = braces.groups()
+    numbers = () if words else range(int(first), int(last) + 1)
+    for word in words.split(",") if words else (f"{n:0{len(first)}}" for n in numbers):
+        yield from _expanded(pattern[: braces.start()] + word + pattern[braces.end() :])
 
 
 def _absolute(path: str) -> str:

@@ -1,12 +1,10 @@
 """A sampler for data that is read in order: a thin layer over lhotse's mux, bucketing and zip."""
 
 import random
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count, islice
-from pathlib import Path
+from itertools import chain, zip_longest
 
 import numpy as np
 from lhotse import CutSet
@@ -14,16 +12,9 @@ from lhotse.cut import Cut, MonoCut
 from lhotse.dataset import DynamicBucketingSampler, DynamicCutSampler, ZipSampler
 from lhotse.dataset.sampling.base import CutSampler
 
-from mctrain.data.audio import Utterance
 from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
-from mctrain.data.identity import id_hash
-from mctrain.data.index import Index
-from mctrain.data.readers import shar
-from mctrain.data.readers.cuts import has_usable_features, split_cut
-from mctrain.data.readers.entry import Dropped
 from mctrain.data.samplers import batch_seed
-from mctrain.features.frontend import Frontend
 from mctrain.mixing.planner import Planner
 from mctrain.mixing.pool import Pool
 
@@ -33,24 +24,15 @@ _ROWS_PER_SHARD = 1000  # a manifest is read as if it had shards of this size
 
 
 @dataclass(frozen=True)
-class _Shard:
-    read: Callable[[], Iterable[Cut]]
-    size: Callable[[], int]  # so that an epoch can pass over it unread
-    root: Path
-
-
-@dataclass(frozen=True)
 class _Window:
-    """The stretch of a corpus's endless stream that an epoch takes. Each pass shuffles shards."""
+    """A stretch of a corpus's endless stream of rows."""
 
-    corpus: Corpus
     pool: Pool
-    span: range
-    seed: int
-    frontend: Frontend
+    rows: np.ndarray
+    seed: int  # of the speeds
 
     def __len__(self) -> int:
-        return len(self.span)
+        return len(self.rows)
 
     @property
     def seconds(self) -> float:
@@ -58,96 +40,84 @@ class _Window:
 
     def __iter__(self) -> Iterator[Cut]:
         """lhotse is given stand-ins, which last as long as the utterances will at their speeds."""
-        first_pass, skipped = divmod(self.span.start, len(self.pool.rows))
-        later = chain.from_iterable(map(self._pass, count(first_pass + 1)))
-        rng = random.Random(batch_seed(self.seed, self.span.start))
-        for utterance in islice(chain(self._pass(first_pass, skipped), later), len(self)):
-            cut = utterance.cut
-            speed = 1.0 if has_usable_features(cut, self.frontend) else rng.choice(self.pool.speeds)
-            drawn = {"utterance": utterance, "speed": speed}
-            yield MonoCut(cut.id, 0, cut.duration / speed, 0, custom=drawn)
+        rng, name, columns = random.Random(self.seed), self.pool.name, self.pool.columns
+        for rows in np.split(self.rows, range(_ROWS_PER_SHARD, len(self), _ROWS_PER_SHARD)):
+            values = rows, columns.seconds[rows], columns.perturbable[rows]
+            for row, seconds, is_perturbable in zip(*(v.tolist() for v in values), strict=True):
+                speed = rng.choice(self.pool.speeds) if is_perturbable else 1.0
+                drawn = {"corpus": name, "row": row, "speed": speed}
+                yield MonoCut(f"{name} {row}", 0, seconds / speed, 0, custom=drawn)
 
-    def _pass(self, number: int, skipped: int = 0) -> Iterator[Utterance]:
-        rng = np.random.default_rng(batch_seed(self.seed, number))
-        shards = list(self._shards(rng))
-        rng.shuffle(shards)
-        for shard in shards:
-            if skipped and skipped >= (size := shard.size()):
-                skipped -= size
-                continue
-            for cut in islice(shard.read(), skipped, None):
-                yield Utterance(self.corpus.name, cut, shard.root)
-            skipped = 0
-
-    def _shards(self, rng: np.random.Generator) -> Iterator[_Shard]:
-        first, rows = 0, self.pool.rows
-        for index, root in zip(self.corpus.indexes, self.corpus.roots, strict=True):
-            in_source = rows[(first <= rows) & (rows < first + len(index))] - first
-            first += len(index)
-            if shar.recognizes(Path(index.source.path)):
-                usable = np.sort(index.id_hashes[in_source])
-                for files in shar.shards(index.source):
-                    read = partial(_usable_cuts, files, index, usable)
-                    yield _Shard(read, partial(_count_in, files, index, in_source), root)
-            else:
-                # A manifest is often sorted, and an epoch may take only a part of it.
-                rng.shuffle(in_source)
-                for part in np.split(
-                    in_source, range(_ROWS_PER_SHARD, len(in_source), _ROWS_PER_SHARD)
-                ):
-                    yield _Shard(partial(index.cuts, part), partial(len, part), root)
+    def split(self, parts: int) -> list["_Window"]:
+        """Stretches of equal duration, one after another."""
+        ends = np.cumsum(self.pool.columns.seconds[self.rows])
+        bounds = np.searchsorted(ends, ends[-1] * np.arange(1, parts) / parts, side="right")
+        pieces = enumerate(np.split(self.rows, bounds))
+        return [_Window(self.pool, rows, self.seed + number) for number, rows in pieces]
 
 
-def _count_in(shard: dict[str, Path], index: Index, rows: np.ndarray) -> int:
-    """How many of these rows, which are in order, it holds. Its tars are not read."""
-
-    def shard_of(row: int) -> str:
-        [cut] = index.cuts([row])
-        return shar.shard_number(shar.tar_of(cut))
-
-    number = shar.shard_number(shard["cuts"])
-    return bisect_right(rows, number, key=shard_of) - bisect_left(rows, number, key=shard_of)
+def _window(corpus: Corpus, pool: Pool, span: range, seed: int) -> _Window:
+    """What an epoch takes. Each pass over the corpus shuffles its shards."""
+    passes = range(span.start // len(pool.rows), -(-span.stop // len(pool.rows)))
+    orders = [_order(corpus, pool, np.random.default_rng(batch_seed(seed, n))) for n in passes]
+    rows = np.concatenate(orders)[span.start % len(pool.rows) :][: len(span)]
+    return _Window(pool, rows, batch_seed(seed, span.start))
 
 
-def _usable_cuts(shard: dict[str, Path], index: Index, usable_hashes: np.ndarray) -> Iterator[Cut]:
-    for cut in chain.from_iterable(map(split_cut, shar.stream(shard))):
-        if isinstance(cut, Dropped):
-            continue
-        key = np.uint64(id_hash(cut.id))
-        if usable_hashes.searchsorted(key) < usable_hashes.searchsorted(key, side="right"):
-            yield index.without_foreign_features(cut)
+def _order(corpus: Corpus, pool: Pool, rng: np.random.Generator) -> np.ndarray:
+    first, shards = 0, []
+    for index in corpus.indexes:
+        rows = pool.rows[(first <= pool.rows) & (pool.rows < first + len(index))]
+        if index.shard_starts:
+            shards += np.split(rows, np.searchsorted(rows - first, index.shard_starts[1:]))
+        else:
+            rng.shuffle(rows)  # a manifest is often sorted, and an epoch may take only a part of it
+            shards += np.split(rows, range(_ROWS_PER_SHARD, len(rows), _ROWS_PER_SHARD))
+        first += len(index)
+    rng.shuffle(shards)
+    return np.concatenate(shards)
 
 
 @dataclass(frozen=True)
 class StreamSampler:
-    """Takes the planner's filters and quotas, and leaves order and batching to lhotse."""
+    """Takes the planner's filters and quotas, and leaves order and batching to lhotse.
+
+    It works from the index's columns and reads no audio, so each rank knows every rank's batches.
+    """
 
     corpora: Sequence[Corpus]  # one for each of the planner's pools
     planner: Planner
     rank: int = 0
     ranks: int = 1
-    frontend: Frontend = field(default_factory=Frontend)
+    parses: bool = True  # if not, requests hold row numbers, and the workers parse their own cuts
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Request]:
-        planner = self.planner
+        planner, by_name = self.planner, {corpus.name: corpus for corpus in self.corpora}
         parts = zip(self.corpora, planner.pools, planner.spans(epoch), strict=True)
         windows = [
-            _Window(corpus, pool, span, planner.seed, self.frontend)
-            for corpus, pool, span in parts
-            if span
+            _window(corpus, pool, span, planner.seed) for corpus, pool, span in parts if span
         ]
-        batches = (list(cuts) for cuts in self._sampler(windows, epoch))
         total, served = sum(map(len, windows)), 0
-        # Each rank reads the whole stream, as lhotse's ranks do, and keeps its own batch of a step.
-        for step, group in enumerate(iter(lambda: list(islice(batches, self.ranks)), [])):
+        for step, group in enumerate(self._steps(windows, epoch)):
             if step >= first_step:
                 seed = batch_seed(planner.seed, epoch, step, self.rank)
-                cuts = group[self.rank] if self.rank < len(group) else []
-                names = frozenset(cut.utterance.origin for cut in chain(*group))
+                names = frozenset(cut.corpus for cut in chain(*group))
                 position = Position(epoch, step, served / total, seed, names)
-                utterances, speeds = [c.utterance for c in cuts], [c.speed for c in cuts]
-                yield Request(utterances, speeds, position=position)
+                request = _request(group[self.rank], position)
+                yield request.parsed(by_name) if self.parses else request
             served += sum(map(len, group))
+
+    def _steps(self, windows: list[_Window], epoch: int) -> Iterable[Sequence[Sequence[Cut]]]:
+        """For each step, every rank's batch. Of data in shards, each rank has its own shards."""
+        if any(index.shard_starts for corpus in self.corpora for index in corpus.indexes):
+            shares = zip(*(window.split(self.ranks) for window in windows), strict=True)
+            streams = [self._batches(list(filter(len, share)), epoch) for share in shares]
+        else:
+            streams = [self._batches(windows, epoch)] * self.ranks  # taken in turn
+        return zip_longest(*streams, fillvalue=[])
+
+    def _batches(self, windows: Sequence[_Window], epoch: int) -> Iterator[list[Cut]]:
+        yield from map(list, self._sampler(windows, epoch) if windows else ())
 
     def _sampler(self, windows: Sequence[_Window], epoch: int) -> CutSampler:
         seed = batch_seed(self.planner.seed, epoch) % 2**31
@@ -163,6 +133,14 @@ class StreamSampler:
             # Weighted by their counts of cuts, the windows all run out at about the same time.
             streams = [CutSet.mux(*streams, weights=list(map(len, windows)), seed=seed)]
         return _batching(streams[0], windows, budget, seed)
+
+
+def _request(cuts: Sequence[Cut], position: Position) -> Request:
+    names = dict.fromkeys(cut.corpus for cut in cuts)
+    by_corpus = {name: [cut for cut in cuts if cut.corpus == name] for name in names}
+    rows = {name: np.array([cut.row for cut in group]) for name, group in by_corpus.items()}
+    speeds = [cut.speed for cut in chain(*by_corpus.values())]
+    return Request([], speeds, position=position, rows=rows)
 
 
 def _batching(cuts: CutSet, windows: Sequence[_Window], budget: float, seed: int) -> CutSampler:

@@ -1,4 +1,4 @@
-"""The cuts that an epoch takes: a window that slides over one cyclic order of each corpus."""
+"""The cuts that an epoch takes: each use of a cut in the corpora's windows, with its speed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,34 +31,6 @@ class Draws:
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         return type(self)(*(column[index] for column in vars(self).values()))
-
-
-class Cycle:
-    """One shuffled order of a pool, repeated for ever, so no cut is ever two uses ahead."""
-
-    def __init__(self, pool: Pool, unit: str, seed: int) -> None:
-        # Seeding by name keeps this order when other corpora come and go.
-        self.rows = np.random.default_rng([seed, *pool.name.encode()]).permutation(pool.rows)
-        self._ends = np.cumsum(pool.columns.seconds[self.rows]) if unit == "seconds" else None
-
-    def position(self, passes: float) -> int:
-        """The number of cuts that comes nearest to this many passes."""
-        if self._ends is None:
-            return round(passes * len(self.rows))
-        whole, fraction = divmod(passes, 1)
-        target = fraction * self._ends[-1]
-        cut = int(np.searchsorted(self._ends, target))
-        middle = (self._ends[cut] + (self._ends[cut - 1] if cut else 0)) / 2
-        return int(whole) * len(self.rows) + cut + bool(target > middle)
-
-    def window(self, span: range) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct rows at these positions, and how often each occurs."""
-        size = len(self.rows)
-        start, distinct = span.start % size, min(len(span), size)
-        first = self.rows[start : start + distinct]
-        copies = np.full(distinct, len(span) // size, np.int32)
-        copies[: len(span) % size] += 1
-        return np.concatenate([first, self.rows[: distinct - len(first)]]), copies
 
 
 def draw(

@@ -61,8 +61,8 @@ class Merger:
 def _lengths(pools: Sequence[Pool]) -> list[int]:
     """Every length in frames that a draw can have, in order."""
     lengths: set[int] = set()
-    for pool in pools:
-        seconds, perturbable = pool.columns.seconds[pool.rows], pool.columns.perturbable[pool.rows]
+    for pool, rows in ((p, rows) for p in pools for rows in p.blocks()):
+        seconds, perturbable = pool.columns.seconds[rows], pool.columns.perturbable[rows]
         for speed in pool.speeds:
             frames = to_frames(np.where(perturbable, seconds / speed, seconds))
             lengths.update(np.flatnonzero(np.bincount(frames)).tolist())

@@ -8,19 +8,21 @@ from typing import Self
 
 import numpy as np
 
+from mctrain.mixing.columns import Column
 from mctrain.mixing.limits import Limits
 
 BLOCK = 2**16  # rows worked on at a time, which keeps the temporaries in the cache
+_SUMMED_ROWS = 2**24
 
 
 @dataclass(frozen=True)
 class Columns:
     """What the planner knows of a corpus: one entry for each row of its index."""
 
-    seconds: np.ndarray
-    tokens: np.ndarray
-    min_frames: np.ndarray  # the encoder frames that its head's losses need
-    perturbable: np.ndarray  # False where stored features fix the speed
+    seconds: Column
+    tokens: Column
+    min_frames: Column  # the encoder frames that its head's losses need
+    perturbable: Column  # False where stored features fix the speed
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Pool:
         for reason, places in _faults(columns, rows, limits):
             filtered[reason] += len(places)
             usable[places] = False
-        return cls(name, columns, rows[usable].astype(np.int32), dict(+filtered), limits.speeds)
+        kept = rows if usable.all() else rows[usable]
+        return cls(name, columns, kept.astype(np.int32, copy=False), dict(+filtered), limits.speeds)
 
     def left_out(self, rows: np.ndarray, limits: Limits) -> Iterator[tuple[str, np.ndarray]]:
         """Those among `rows` that do not pass, a few at a time, with the reason."""
@@ -48,7 +51,14 @@ class Pool:
 
     @cached_property
     def seconds(self) -> float:
-        return float(self.columns.seconds[self.rows].sum())
+        return float(sum(self.columns.seconds[rows].sum() for rows in self.blocks(_SUMMED_ROWS)))
+
+    def blocks(self, size: int = BLOCK) -> Iterator[np.ndarray]:
+        return in_blocks(self.rows, size)
+
+
+def in_blocks(rows: np.ndarray, size: int = BLOCK) -> Iterator[np.ndarray]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def _faults(columns: Columns, rows: np.ndarray, limits: Limits) -> Iterator[tuple[str, np.ndarray]]:

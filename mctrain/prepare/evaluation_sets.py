@@ -15,7 +15,9 @@ def validation_corpora(setup: Setup) -> Iterator[Corpus]:
     """A sample of each. A far longer cut than any in training might run out of memory, hours in."""
     config, count = setup.config, setup.config.validation.max_utterances
     for name, where in _with_held_cuts(config.validation_sets(), setup).items():
-        corpus = Corpus.for_evaluation(name, where, config.data, max_held=None)
+        corpus = Corpus.for_evaluation(
+            name, where, config.data, max_held=None, opened=setup.indexes
+        )
         limit = max(config.batch.max_cut_seconds, _VALIDATION_SECONDS)
         if len(rows := corpus.rows[corpus.seconds[corpus.rows] <= limit]):
             # Held cuts come in a fixed random order, which no new name changes.
@@ -37,7 +39,8 @@ def final_corpora(setup: Setup) -> tuple[list[Corpus], list[str]]:
     corpora, notes, run_sets = [], list(setup.hold_outs.describe()), setup.config.final_sets()
     for name, where in final_sets(setup).items():
         try:
-            corpora.append(_whole(Corpus.for_evaluation(name, where, setup.config.data), setup))
+            corpus = Corpus.for_evaluation(name, where, setup.config.data, opened=setup.indexes)
+            corpora.append(_whole(corpus, setup))
         except UserError as error:
             if name in run_sets:
                 raise

@@ -14,7 +14,7 @@ from mctrain.config.schema import Config
 from mctrain.data import held_cuts
 from mctrain.data.corpus import Corpus
 from mctrain.data.held_cuts import keys_of
-from mctrain.data.identity import among, likenesses, lowest_among_copies, originals
+from mctrain.data.identity import is_alike, likenesses, lowest_among_copies, originals
 from mctrain.data.source import EvaluationSet, HeldCuts
 from mctrain.errors import UserError
 from mctrain.models.checkpoint import Checkpoint
@@ -45,9 +45,9 @@ class Split:
 
     def may_have_trained_on(self, keys: np.ndarray) -> np.ndarray:
         lowest = np.frombuffer(self.trained, np.uint64)
-        is_known = among(hashes := likenesses(keys), lowest).any(0)
+        is_known = is_alike(keys, lowest)
         if len(lowest) == _MAX_TRAINED_HASHES and is_known.any():
-            return is_known | (hashes > lowest[-1]).any(0)
+            return is_known | (likenesses(keys).max(axis=0) > lowest[-1])
         return is_known
 
 
@@ -109,7 +109,7 @@ def hold_out(
     for name in shares:
         if not len(training[name].rows):
             raise UserError(f"holding out {shares[name]:.0%} of {name} leaves nothing to train on.")
-    trained = [corpus for name, corpus in training.items() if config.corpora[name].weight != 0]
+    trained = [corpus for name, corpus in training.items() if config.is_trained(name)]
     inherited = {name: _still_unseen(where, trained) for name, where in inherited.items()}
     return HoldOuts(training, replace(before, held=held).with_trained(trained), inherited, notes)
 

@@ -16,15 +16,17 @@ from mctrain.data.corpus import Corpus
 from mctrain.data.dataset import BatchDataset
 from mctrain.data.held_cuts import format_1_lots
 from mctrain.data.identity import combined, labels
+from mctrain.data.index import Index
 from mctrain.data.noise import Noise
-from mctrain.data.source import source_list
+from mctrain.data.source import Source, source_list
 from mctrain.errors import UserError, require
 from mctrain.features.frontend import Frontend
+from mctrain.mixing.columns import Computed
 from mctrain.mixing.limits import Limits
 from mctrain.mixing.planner import Planner
-from mctrain.mixing.pool import Columns, Pool
-from mctrain.mixing.quotas import is_trained
+from mctrain.mixing.pool import Columns, Pool, in_blocks
 from mctrain.models.checkpoint import Checkpoint, read_checkpoint, spec_of
+from mctrain.models.ctc_output import CtcOutputSpec
 from mctrain.models.encoder import Encoder
 from mctrain.models.head import HeadSpec
 from mctrain.models.recognizer import ModelSpec
@@ -44,6 +46,7 @@ class Setup:
     limits: Limits
     unknown_rates: dict[str, float]  # the share of each one's tokens that are <unk>
     hold_outs: HoldOuts
+    indexes: dict[Source, Index]  # so that a run opens each source once
     source: Checkpoint | None = None  # the model that a new run starts from
     resumed: Checkpoint | None = None
 
@@ -69,7 +72,8 @@ class Setup:
             if (earlier := resumed or source)
             else None
         )
-        hold_outs = hold_out(config, opened or _open(config), earlier, bool(resumed))
+        indexes: dict[Source, Index] = {}
+        hold_outs = hold_out(config, opened or _open(config, indexes), earlier, bool(resumed))
         corpora = hold_outs.training
         settings = base.encoder if base else config.encoder.resolved()
         with torch.device("meta"):  # only its contract is wanted
@@ -84,7 +88,7 @@ class Setup:
         spec = ModelSpec(frontend, settings, heads, seconds, normalizes_level, origin, rank)
         by_name = {head.name: head for head in heads}
         limits = Limits(config.batch, config.augment.speeds, partial(encoder.frames_in, frontend))
-        trained = [c for c in corpora.values() if is_trained(config.corpora[c.name].weight)]
+        trained = [c for c in corpora.values() if config.is_trained(c.name)]
         pools, unknown_rates = [], {}
         for corpus in trained:
             speeds = config.augment_of(corpus.name).speeds
@@ -92,7 +96,9 @@ class Setup:
             pool, rate = _pool(corpus, head, frontend, replace(limits, speeds=speeds))
             pools.append(pool)
             unknown_rates[corpus.name] = rate
-        setup = cls(config, spec, trained, pools, limits, unknown_rates, hold_outs, source, resumed)
+        setup = cls(
+            config, spec, trained, pools, limits, unknown_rates, hold_outs, indexes, source, resumed
+        )
         if resumed and (confirmed := setup._unchanged_by_id(resumed)):
             return replace(setup, hold_outs=hold_outs.confirmed(confirmed))
         return setup
@@ -115,7 +121,7 @@ class Setup:
         for corpus, pool in zip(self.corpora, self.pools, strict=True):
             total = 0
             for rows, keys in replace(corpus, rows=pool.rows).key_chunks():
-                total = zlib.crc32(combined(labels(keys), pool.columns.tokens[rows]), total)
+                total = zlib.crc32(combined(labels(keys), pool.columns.tokens[rows]).data, total)
             fingerprints[corpus.name] = total
         return fingerprints
 
@@ -132,14 +138,17 @@ class Setup:
         for corpus, pool in zip(self.corpora, self.pools, strict=True):
             if corpus.name in saved:
                 columns = format_1_lots(corpus), pool.columns.seconds, pool.columns.tokens
-                if saved[corpus.name] == sum(zlib.crc32(column[pool.rows]) for column in columns):
+                if saved[corpus.name] == sum(
+                    zlib.crc32(column[pool.rows].data) for column in columns
+                ):
                     unchanged.add(corpus.name)
         return unchanged
 
     @cached_property
     def planner(self) -> Planner:
         weights = [self.config.corpora[corpus.name].weight for corpus in self.corpora]
-        return Planner(self.pools, weights, self.config.mix, self.limits, self.config.seed)
+        config = self.config
+        return Planner(self.pools, weights, config.mix, self.limits, config.seed, config.tree())
 
     def unknown_token_faults(self) -> Iterator[str]:
         limit = self.config.data.max_unknown_rate
@@ -190,21 +199,29 @@ def _frontend(config: Config, encoder: Encoder) -> Frontend:
 def _pool(corpus: Corpus, head: HeadSpec, frontend: Frontend, limits: Limits) -> tuple[Pool, float]:
     """The cuts that the head can learn from, and the share of all tokens that are unknown."""
     tokenizer = Tokenizer(head.tokenizer)
-    counts = corpus.token_counts(head.text, tokenizer)
-    min_frames = counts.tokens
-    for output in filter(None, (head.ctc, head.mmi)):
-        needed = output.min_frames(tokenizer.size, counts.tokens, counts.repeats)
-        min_frames = np.maximum(min_frames, needed)
-    columns = Columns(
-        corpus.seconds, counts.tokens, min_frames, ~corpus.rows_with_features(frontend)
+    tokens, unknowns, repeats = corpus.token_counts(head.text, tokenizer)
+    outputs = list(filter(None, (head.ctc, head.mmi)))
+    needed = Computed(partial(_min_frames, outputs, tokenizer.size), (tokens, repeats))
+    has_audio = ~corpus.rows_with_features(frontend)
+    pool = Pool.screen(
+        corpus.name, Columns(corpus.seconds, tokens, needed, has_audio), corpus.rows, limits
     )
-    pool = Pool.screen(corpus.name, columns, corpus.rows, limits)
-    unknown_rate = float(counts.unknowns.sum() / max(counts.tokens.sum(), 1))
+    totals = [(unknowns[rows].sum(), tokens[rows].sum()) for rows in in_blocks(corpus.rows)]
+    unknown, total = np.sum(totals, axis=0)
+    unknown_rate = float(unknown / max(total, 1))
     return replace(pool, filtered={**corpus.dropped, **pool.filtered}), unknown_rate
 
 
+def _min_frames(
+    outputs: list[CtcOutputSpec], size: int, tokens: np.ndarray, repeats: np.ndarray
+) -> np.ndarray:
+    return np.max([tokens, *(output.min_frames(size, tokens, repeats) for output in outputs)], 0)
+
+
 def _segment_seconds(config: Config, corpora: Mapping[str, Corpus]) -> float:
-    longest = max(float(corpus.seconds[corpus.rows].max()) for corpus in corpora.values())
+    longest = max(
+        float(c.seconds[rows].max()) for c in corpora.values() for rows in in_blocks(c.rows)
+    )
     return float(np.clip(min(longest, config.batch.max_cut_seconds), *_SEGMENT_SECONDS))
 
 
@@ -226,8 +243,10 @@ def missing_paths(config: Config) -> list[str]:
     return lines
 
 
-def _open(config: Config) -> dict[str, Corpus]:
+def _open(config: Config, indexes: dict[Source, Index]) -> dict[str, Corpus]:
     if lines := missing_paths(config):  # all at once, before any of the rest is indexed
         raise UserError("\n".join(lines))
     sources = {name: source_list(corpus.train) for name, corpus in config.corpora.items()}
-    return {name: Corpus.open(name, s, config.data) for name, s in sources.items() if s}
+    return {
+        name: Corpus.open(name, s, config.data, opened=indexes) for name, s in sources.items() if s
+    }

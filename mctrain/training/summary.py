@@ -91,10 +91,11 @@ def _without_effect(data: MixDataModule) -> Iterator[str]:
             yield f"{name}: hold_out has no effect, as it has {cause}"
     for name in config.validation_sets().keys() - {corpus.name for corpus in data.validation}:
         yield f"{name}: its validation cuts are all over a minute long, so it is not validated"
-    for pool in setup.pools if config.augment.speeds != [1.0] else ():
+    for pool in (pool for pool in setup.pools if list(pool.speeds) != [1.0]):
         if stored := int((~pool.columns.perturbable[pool.rows]).sum()):
             yield f"{pool.name}: augment.speeds has no effect on its {stored:,} stored features"
-    masks = [key for key in _MASKS if getattr(config.augment, key) != getattr(AugmentConfig, key)]
+    augments = list(map(config.augment_of, config.corpora))
+    masks = [k for k in _MASKS for a in augments if getattr(a, k) != getattr(AugmentConfig, k)]
     if masks and setup.spec.frontend.kind == "waveform":
         yield f"augment.{masks[0]} has no effect on an encoder of waveforms"
 

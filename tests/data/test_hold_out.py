@@ -208,7 +208,7 @@ def test_check_finds_a_held_cut_in_training_in_another_format(base, tmp_path):
 def test_results_say_that_a_sample_is_scored(base, run, tmp_path, monkeypatch):
     rows, listing, first, _ = base
     write_listing(listing, [row for n, row in enumerate(rows) if n != parts(first)[1][0]])
-    monkeypatch.setattr(Corpus.for_evaluation.__func__, "__defaults__", (None, 5))
+    monkeypatch.setattr(Corpus.for_evaluation.__func__, "__defaults__", (None, 5, None))
     printed = run("eval", tmp_path / "base.ckpt", "--beam=1", "--out", tmp_path / "out").out
     entry = json.loads((tmp_path / "out/results.json").read_text())["corpora"]["a"]
     assert entry["data"]["held_out"] == {"cuts": 12, "lost": 1, "scored": 5, "doubt": None}

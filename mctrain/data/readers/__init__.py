@@ -1,25 +1,32 @@
 """Readers turn each known layout of a corpus into lhotse cuts with one supervision each."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from mctrain.data.readers import (
     an4,
+    audiofolder,
     commonvoice,
     fsdd,
     gigaspeech,
+    json_lines,
     kaldi,
     librispeech,
     ljspeech,
     manifest,
     nemo,
+    parquet,
     shar,
+    sidecars,
     table,
+    tars,
     tedlium,
 )
 from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.entry import Dropped, Fault, Note
+from mctrain.data.readers.patterns import PatternReader
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 from mctrain.plugins import Registry
@@ -37,7 +44,7 @@ class Reader(Protocol):
         """Whether this file or folder is in its layout."""
 
     def files(self, source: Source) -> Iterable[Path]:
-        """All that `read` depends on. The index is rebuilt when one of them changes."""
+        """All that `read` reads. The index is rebuilt when one of them or the audio changes."""
 
     def read(self, source: Source) -> Iterator[Item]:
         """A `Clip` for each utterance, with an absolute path. Else a `Dropped` or a `Fault`."""
@@ -50,13 +57,18 @@ _BUILT_IN: tuple[Reader, ...] = (
     gigaspeech,
     kaldi,
     commonvoice,
+    audiofolder,
     ljspeech,
     tedlium,
     librispeech,
     shar,
     nemo,
+    json_lines,
     manifest,
     table,
+    parquet,
+    tars,
+    sidecars,
 )
 
 
@@ -78,11 +90,19 @@ def register_reader(reader: Reader) -> None:
     _PLUG_INS.register(getattr(reader, "LAYOUT", repr(reader)), reader)
 
 
+def plug_in_versions() -> list[tuple[str, object]]:
+    """Another of these may read a source otherwise."""
+    return sorted((r.LAYOUT, getattr(r, "VERSION", 0)) for r in _PLUG_INS.all().values())
+
+
 def reader_for(source: Source, preferred: Reader | None = None) -> Reader:
     """The reader of a source. `preferred` is asked first, if the source is a path alone."""
     path = Path(source.path)
+    if matches := source.matches():
+        each = {match: replace(source, path=str(match)) for match in matches}
+        return PatternReader({m: reader_for(single, preferred) for m, single in each.items()})
     if not path.exists():
-        raise UserError(f"{path} does not exist.")
+        raise UserError(f"{path} {'does not exist' if matches is None else 'matches no file'}.")
     readers = [*_PLUG_INS.all().values(), *_BUILT_IN]
     is_plain = not (source.part or source.origin or source.supervisions)
     if preferred and is_plain and preferred.recognizes(path):

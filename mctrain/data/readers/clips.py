@@ -4,11 +4,22 @@ import json
 import subprocess
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import NamedTuple
 
 from mctrain.data.identity import content_key
-from mctrain.data.readers.entry import Dropped, Entry, Fault, Manifest, Note, Stretch, segment_entry
+from mctrain.data.packed_audio import PACKED, Packed
+from mctrain.data.readers.entry import (
+    Depends,
+    Dropped,
+    Entry,
+    Fault,
+    Manifest,
+    NewShard,
+    Note,
+    Stretch,
+    segment_entry,
+)
 from mctrain.data.soundfiles import TOLERANCE_SECONDS, AudioFault, open_audio
 
 # Custom fields of a supervision.
@@ -16,6 +27,10 @@ UNOPENED = "unopened"  # where it is listed, and its audio's fault
 ASSUMED_FORMAT = "assumed_format"  # its command was not run. Holds the channel to take, if any
 _CHARACTERS_PER_SECOND = 12
 _MAX_SECONDS = 1e6
+
+
+class AnySuffix(PosixPath):
+    """A missing file whose listing leaves its suffix open."""
 
 
 class Command(NamedTuple):
@@ -30,7 +45,7 @@ class Clip(NamedTuple):
 
     place: str  # where it is listed, for messages
     id: str
-    audio: Path | Command
+    audio: Path | Command | Packed
     text: str
     speaker: str | None = None
     start: float = 0
@@ -43,10 +58,11 @@ class Clip(NamedTuple):
     is_whole: bool = False  # whether `end` is meant to be the audio's length
 
 
-Item = Entry | Clip | Dropped | Fault | Note
+Indexed = Entry | Dropped | Fault | Note | NewShard
+Item = Indexed | Clip | Depends
 
 
-def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropped | Fault | Note]:
+def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Indexed | Depends]:
     """A clip whose audio cannot be opened is still an entry, which fails when it is loaded.
 
     So training skips and counts it like any other, and a test set does not shrink unseen.
@@ -65,7 +81,11 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
         custom: Manifest | None = None
         content = None
         try:
-            if not isinstance(audio, Command):
+            if isinstance(audio, Packed):
+                audio = audio._replace(content=audio.read())
+                recording, content = describe_recording(audio, name), content_key(audio.read())
+            elif not isinstance(audio, Command):
+                yield Depends(Path(audio))
                 recording, content = describe(Path(audio), name), content_of(Path(audio))
             elif not run_commands:
                 raise AudioFault("may not be run")
@@ -80,6 +100,8 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
             if clip.start and clip.start >= recording["duration"]:
                 raise AudioFault(f"ends at {recording['duration']:.2f} s, before the cut starts")
         except AudioFault as fault:
+            if not isinstance(audio, Command | Packed):
+                yield Depends(Path(audio), is_bad=True, any_suffix=isinstance(audio, AnySuffix))
             guess = clip.end or clip.start + max(1, len(clip.text) / _CHARACTERS_PER_SECOND)
             recording = _recording(audio, name, 1, 16000, round(16000 * guess))
             custom, clip = {UNOPENED: [clip.place, str(fault)]}, clip._replace(channel=None)
@@ -89,7 +111,7 @@ def entries(items: Iterable[Item], run_commands: bool) -> Iterator[Entry | Dropp
 def _fault_of(clip: Clip) -> str | None:
     if not 0 <= clip.start <= (clip.start if clip.end is None else clip.end) < _MAX_SECONDS:
         return f"it cannot start at {clip.start} s and end at {clip.end} s."
-    if "\0" in str(clip.audio):
+    if not isinstance(clip.audio, Packed) and "\0" in str(clip.audio):
         return "its path holds a NUL character. Is the file UTF-8 text?"
     return None
 
@@ -126,9 +148,10 @@ def _placed(
     yield entry._replace(unscored_words=clip.unscored_words, stretch=stretch)
 
 
-def describe_recording(audio: Path | Command, recording_id: str) -> Manifest:
+def describe_recording(audio: Path | Command | Packed, recording_id: str) -> Manifest:
     """A lhotse recording, with the audio's true length. Raises AudioFault."""
-    with open_audio(command_output(audio.text) if isinstance(audio, Command) else audio) as file:
+    content = command_output(audio.text) if isinstance(audio, Command) else audio
+    with open_audio(content.read() if isinstance(content, Packed) else content) as file:
         return _recording(audio, recording_id, file.channels, file.rate, file.length())
 
 
@@ -146,9 +169,14 @@ def command_output(command: str) -> bytes:
 
 
 def _recording(
-    audio: Path | Command, name: str, channels: int, rate: int, samples: int
+    audio: Path | Command | Packed, name: str, channels: int, rate: int, samples: int
 ) -> Manifest:
-    kind, source = ("command", audio.text) if isinstance(audio, Command) else ("file", str(audio))
+    if isinstance(audio, Packed):
+        kind, source = PACKED, audio.address
+    else:
+        kind, source = (
+            ("command", audio.text) if isinstance(audio, Command) else ("file", str(audio))
+        )
     return {
         "id": name,
         "sources": [{"type": kind, "channels": list(range(channels)), "source": source}],
@@ -172,9 +200,3 @@ def writes_audio(command: str) -> bool:
         return bool(describe_recording(Command(command), ""))
     except AudioFault:
         return False
-
-
-def with_audio(listings: Iterable[Path], items: Iterable[Item]) -> set[Path]:
-    """All that the index of these clips depends on."""
-    clips = (item for item in items if isinstance(item, Clip))
-    return {*listings, *(clip.audio for clip in clips if isinstance(clip.audio, Path))}

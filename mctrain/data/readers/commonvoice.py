@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item, with_audio
+from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.entry import chosen_part
 from mctrain.data.readers.table import clips
 from mctrain.data.source import Source
@@ -23,8 +23,8 @@ def recognizes(path: Path) -> bool:
     return path.suffix == ".tsv" and (path.parent / "clips").is_dir() and _has_its_header(path)
 
 
-def files(source: Source) -> set[Path]:
-    return with_audio([_listing(source)], read(source))
+def files(source: Source) -> list[Path]:
+    return [_listing(source)]
 
 
 def read(source: Source) -> Iterator[Item]:

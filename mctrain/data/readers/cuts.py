@@ -1,8 +1,6 @@
 """From lhotse's items to examples: one cut for each supervision."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -12,7 +10,6 @@ from lhotse.cut.set import deserialize_cut
 from msgspec.structs import astuple
 
 from mctrain.data.readers.entry import (
-    NO_SPEECH,
     Dropped,
     Entry,
     FeatureSet,
@@ -20,7 +17,6 @@ from mctrain.data.readers.entry import (
     stretch_in,
 )
 from mctrain.data.readers.gigaspeech import fillers_for
-from mctrain.data.readers.tags import is_no_speech, strip_tags
 from mctrain.data.soundfiles import TOLERANCE_SECONDS
 from mctrain.features.frontend import Frontend
 
@@ -165,17 +161,6 @@ def has_usable_features(cut: Cut, frontend: Frontend = _FRONTEND) -> bool:
     return cut.has_features and frontend.matches(
         cut.features_type, cut.num_features, cut.frame_shift, cut.sampling_rate
     )
-
-
-def split_cut(cut: Cut) -> Iterator[Cut | Dropped]:
-    """The examples in a cut that is read without the index, with their texts as it has them."""
-    for part in _examples(cut):
-        if isinstance(part, Dropped):
-            yield part
-        elif is_no_speech(text := part.supervisions[0].text or ""):
-            yield NO_SPEECH
-        else:
-            yield part.map_supervisions(partial(replace, text=strip_tags(text)))
 
 
 def _examples(cut: Cut) -> Iterator[Cut | Dropped]:

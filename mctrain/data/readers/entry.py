@@ -60,6 +60,22 @@ class Dropped(NamedTuple):
 
 NO_SPEECH = Dropped("tagged as no speech")
 NO_TRANSCRIPT = Dropped("no transcript")
+NO_AUDIO = Dropped("a transcript with no audio")
+
+
+class Depends(NamedTuple):
+    """A file that the index depends on, beside those that its reader lists."""
+
+    path: Path | None  # None stands for the current folder
+    is_bad: bool = False  # whether it is missing or unreadable
+    any_suffix: bool = False  # whether a file of its name and another suffix might mend that
+
+
+class NewShard(NamedTuple):
+    """The entries that follow lie together in one file, and are best read in their order."""
+
+
+NEW_SHARD = NewShard()
 
 
 class Fault(NamedTuple):

@@ -10,7 +10,6 @@ import msgspec
 
 from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.entry import chosen_part
-from mctrain.data.soundfiles import audio_files
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
@@ -47,8 +46,7 @@ def recognizes(path: Path) -> bool:
 
 
 def files(source: Source) -> list[Path]:
-    listing = _listing(Path(source.path))
-    return [listing, *audio_files(listing.parent / "audio")]
+    return [_listing(Path(source.path))]
 
 
 def read(source: Source) -> Iterator[Item]:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Command, Item, with_audio
+from mctrain.data.readers.clips import Clip, Command, Item
 from mctrain.data.readers.entry import NO_TRANSCRIPT, Dropped, Fault, text_lines
 from mctrain.data.readers.paths import base_folders, located
 from mctrain.data.source import Source
@@ -23,8 +23,8 @@ def recognizes(path: Path) -> bool:
     return (_folder(path) / "wav.scp").is_file()
 
 
-def files(source: Source) -> set[Path]:
-    return with_audio((_folder(Path(source.path)) / name for name in _FILES), read(source))
+def files(source: Source) -> list[Path]:
+    return [_folder(Path(source.path)) / name for name in _FILES]
 
 
 def read(source: Source) -> Iterator[Item]:

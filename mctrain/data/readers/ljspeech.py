@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, islice
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item, with_audio
+from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.columns import Columns, column_places
 from mctrain.data.readers.entry import Fault, Note, text_lines
 from mctrain.data.readers.paths import find_audio
@@ -35,8 +35,8 @@ def recognizes(path: Path) -> bool:
     return not ("audio" in column_places(cells) or _names_a_file(cells[0]))
 
 
-def files(source: Source) -> set[Path]:
-    return with_audio([_listing(Path(source.path))], read(source))
+def files(source: Source) -> list[Path]:
+    return [_listing(Path(source.path))]
 
 
 def read(source: Source) -> Iterator[Item]:

@@ -1,8 +1,10 @@
 """lhotse manifests: cuts, or recordings with supervisions."""
 
 import codecs
+import glob
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +15,7 @@ import msgspec
 
 from mctrain.data.readers.clips import Item
 from mctrain.data.readers.cuts import Recording, cut_entries, supervision_entries
-from mctrain.data.readers.entry import Fault
+from mctrain.data.readers.entry import Fault, Note
 from mctrain.data.source import Source
 from mctrain.errors import UserError
 
@@ -28,8 +30,31 @@ def recognizes(path: Path) -> bool:
 
 
 def files(source: Source) -> list[Path]:
+    return [file for path in _chosen_files(source)[0] for file in _with_partner(path, source)]
+
+
+def read(source: Source) -> Iterator[Item]:
+    paths, notes = _chosen_files(source)
+    yield from notes
+    for path in paths:
+        yield from _items(_with_partner(path, source), source.origin)
+
+
+def without_raw_twins(paths: list[Path]) -> tuple[list[Path], list[Note]]:
+    """icefall keeps the cuts of `X` a second time as `X_raw`, from before they had features."""
+    names = set(paths)
+    twins = [p for p in paths if "_raw." in p.name and _finished(p) in names]
+    message = f"{len(twins):,} `_raw` manifest(s) are passed over for their twins"
+    notes = [Note("raw twins", f"{message}, such as {twin}.", False) for twin in twins[:1]]
+    return [path for path in paths if path not in twins], notes
+
+
+def _finished(path: Path) -> Path:
+    return path.with_name(path.name.replace("_raw.", "."))
+
+
+def _with_partner(path: Path, source: Source) -> list[Path]:
     """[cuts], or [recordings, supervisions]."""
-    path = _chosen_file(source)
     if source.supervisions:
         return [path, Path(source.supervisions)]
     with manifest_lines(path) as lines:
@@ -41,15 +66,13 @@ def files(source: Source) -> list[Path]:
     return [path]
 
 
-def read(source: Source) -> Iterator[Item]:
-    *recordings, path = files(source)
+def _items(paths: list[Path], origin: str | None) -> Iterator[Item]:
+    *recordings, path = paths
     if not recordings:
-        return parsed_lines(path, lambda line, _: cut_entries(line, source.origin), "lhotse")
+        return parsed_lines(path, lambda line, _: cut_entries(line, origin), "lhotse")
     with manifest_lines(recordings[0]) as lines:
         by_id = {msgspec.json.decode(line, type=Recording).id: line for line in lines}
-    return parsed_lines(
-        path, lambda line, _: supervision_entries(line, by_id, source.origin), "lhotse"
-    )
+    return parsed_lines(path, lambda line, _: supervision_entries(line, by_id, origin), "lhotse")
 
 
 def parsed_lines(
@@ -109,18 +132,25 @@ def _in_folder(folder: Path) -> list[Path]:
     return cuts or [path for path in manifests if "recordings" in path.name]
 
 
-def _chosen_file(source: Source) -> Path:
+def _chosen_files(source: Source) -> tuple[list[Path], list[Note]]:
+    """One manifest, or the numbered pieces into which lhotse split one."""
     path = Path(source.path)
     if not path.is_dir():
         if source.part:
             raise UserError(f"{path} is a single manifest, which has no `part`. Leave it out.")
-        return path
+        return [path], []
     manifests = _in_folder(path)
-    matches = [f for f in manifests if not source.part or f"_{source.part}." in f.name]
-    if len(matches) != 1:
-        names = ", ".join(file.name for file in manifests)
+    pieces = path.glob(f"*_{glob.escape(source.part)}_split*/") if source.part else ()
+    candidates = [file for folder in sorted(pieces) for file in _in_folder(folder)] or manifests
+    matches = [f for f in candidates if not source.part or f"_{source.part}." in _finished(f).name]
+    if len({_whole_name(_finished(file)) for file in matches}) != 1:
+        names = ", ".join(dict.fromkeys(map(_whole_name, manifests)))
         raise UserError(f"{source} is not one manifest. Give the path of one of: {names}.")
-    return matches[0]
+    return without_raw_twins(matches)
+
+
+def _whole_name(piece: Path) -> str:
+    return re.sub(r"\.\d+(?=\.json)", ".*", piece.name)
 
 
 def _partner(path: Path, kind: str, other_kind: str) -> Path:

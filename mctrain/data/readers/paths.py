@@ -3,21 +3,23 @@
 # os.path never raises for a name that is too long, or in a folder that may not be read.
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item
-from mctrain.data.readers.entry import Note
+from mctrain.data.readers.clips import AnySuffix, Clip, Item
+from mctrain.data.readers.entry import Depends, Note
 from mctrain.data.soundfiles import AUDIO_SUFFIXES
 
 _VOTERS = 1000
+_RIVALS = 20
 
 
 def find_audio(stem: Path) -> Path:
     """The file of this name with any suffix of audio, else the missing WAV."""
     suffixes = chain(AUDIO_SUFFIXES, map(str.upper, AUDIO_SUFFIXES))
     names = (f"{stem}{suffix}" for suffix in suffixes)
-    return Path(next(filter(os.path.exists, names), f"{stem}.wav"))
+    name = next(filter(os.path.exists, names), None)
+    return Path(name) if name else AnySuffix(f"{stem}.wav")
 
 
 def base_folders(listing: Path) -> list[Path]:
@@ -47,10 +49,22 @@ def located(items: Iterable[Item], listing: Path) -> Iterator[Item]:
     )
     if note := base_note(listing, base):
         yield note
+    yield from _rivals([path for path in sorted(paths) if not path.is_absolute()], listing, base)
     for item in chain(first, items):
         if isinstance(item, Clip) and isinstance(item.audio, Path):
             item = item._replace(audio=_under(base, item.audio))
         yield item
+
+
+def _rivals(relative: list[Path], listing: Path, base: Path) -> Iterator[Depends]:
+    """The missing files whose arrival would make another folder the base."""
+    *folders, _ = base_folders(listing)
+    is_found = any(os.path.exists(_under(base, path)) for path in relative)
+    if relative and not (is_found and base in folders):
+        yield Depends(None)
+    for folder in takewhile(lambda f: f != base or not is_found, base_folders(listing)):
+        for path in (_under(folder, path) for path in relative[:_RIVALS]):
+            yield Depends(path, is_bad=not os.path.exists(path))
 
 
 def _under(folder: Path, written: Path) -> Path:

@@ -8,14 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mctrain.data.readers.clips import Clip, Item, with_audio
-from mctrain.data.readers.columns import Columns
+from mctrain.data.readers.clips import Clip, Item
+from mctrain.data.readers.columns import Columns, column_places
 from mctrain.data.readers.entry import Fault, Note
 from mctrain.data.readers.paths import id_from_path, located
 from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
 from mctrain.errors import UserError
-from mctrain.files import read_text
+from mctrain.files import numbered_lines, read_text
 
 LAYOUT = "a CSV or TSV table"
 OPTIONS: tuple[str, ...] = ()
@@ -29,8 +29,8 @@ def recognizes(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt")
 
 
-def files(source: Source) -> set[Path]:
-    return with_audio([Path(source.path)], read(source))
+def files(source: Source) -> list[Path]:
+    return [Path(source.path)]
 
 
 def read(source: Source) -> Iterator[Item]:
@@ -54,14 +54,14 @@ def clips(path: Path, known_unused: Collection[str] = ()) -> Iterator[Item]:
         elif any(_FILE_NAME.search(cell.partition("\n")[2]) for cell in cells if "\n" in cell):
             yield Fault(f"{place}: a quote is not closed.")
         elif cells != columns.headings:  # which joined tables repeat
-            yield _clip(place, cells, columns)
+            yield row_clip(place, cells, columns)
     names = (columns.headings[n] or f"column {n + 1}" for n in sorted(filled))
     if unused := [name for name in names if name.lower() not in known_unused]:
         message = f"{path}: these columns are not used: {', '.join(unused)}."
         yield Note("unused columns", message, is_warning=False)
 
 
-def _clip(place: str, cells: list[str], columns: Columns) -> Clip | Fault:
+def row_clip(place: str, cells: list[str], columns: Columns) -> Clip | Fault:
     try:
         (start, end), channel = columns.span(cells), columns.channel(cells)
     except ValueError as error:
@@ -70,6 +70,13 @@ def _clip(place: str, cells: list[str], columns: Columns) -> Clip | Fault:
     name = columns.cell(cells, "id") or id_from_path(written, start, channel)
     speaker, recording = columns.cell(cells, "speaker") or None, id_from_path(written)
     return Clip(place, name, Path(written), text, speaker, start, end, channel, recording)
+
+
+def has_header(path: Path) -> bool:
+    """Whether one of its first lines names a column of audio paths and one of texts."""
+    lines = [line for _, line in islice(numbered_lines(path), ROWS_ABOVE_HEADER)]
+    rows = (line.split(separator) for line in lines for separator in SEPARATORS)
+    return any({"audio", "text"} <= column_places(row).keys() for row in rows)
 
 
 def _open(path: Path) -> tuple[Columns, Rows]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mctrain.data.readers.clips import Clip, Item, with_audio
+from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.entry import NO_SPEECH, Fault, chosen_part, text_lines
 from mctrain.data.readers.paths import find_audio
 from mctrain.data.readers.tags import strip_tags
@@ -22,8 +22,8 @@ def recognizes(path: Path) -> bool:
     return _is_part(path) or bool(_parts(path))
 
 
-def files(source: Source) -> set[Path]:
-    return with_audio(_transcripts(source), read(source))
+def files(source: Source) -> list[Path]:
+    return _transcripts(source)
 
 
 def read(source: Source) -> Iterator[Item]:

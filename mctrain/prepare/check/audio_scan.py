@@ -53,7 +53,9 @@ class _Scanner(Dataset):
     lengths: dict[Path, float] = field(default_factory=dict)  # of the files seen lately
 
     def __getitem__(self, rows: np.ndarray) -> list[_Row]:
-        pairs = zip(self.corpus.utterances(rows), self.corpus.id_hashes[rows].tolist(), strict=True)
+        pairs = zip(
+            self.corpus.utterances(rows), self.corpus.keys(rows)["id"].tolist(), strict=True
+        )
         if len(self.lengths) > _MAX_LENGTHS:
             self.lengths.clear()
         return list(starmap(self._scan, pairs))

@@ -12,7 +12,7 @@ from mctrain.config.schema import Config
 from mctrain.data.corpus import Corpus
 from mctrain.data.held_cuts import locate
 from mctrain.data.index import BadLines, Index
-from mctrain.data.noise import NOISE, Noise
+from mctrain.data.noise import NOISE, REVERB, Noise, Reverb
 from mctrain.data.notes import collected_warnings
 from mctrain.data.source import Source, source_list
 from mctrain.errors import UserError
@@ -44,7 +44,7 @@ def check(config: Config, workers: int) -> Findings:
             _check_budget(name, is_bad[drawn[name]] if name in drawn else is_bad, config, findings)
         elif scan.faults:
             _check_whole(corpus, role, frontend, findings)
-        if name != NOISE:
+        if name not in (NOISE, REVERB):
             _check_listing(corpus, role, findings)
             check_texts(corpus, role, config, setup.spec if setup else None, findings)
     _check_overlap(sets, scans, findings)
@@ -63,6 +63,9 @@ def _open_sets(config: Config, findings: Findings) -> Iterator[tuple[tuple[str, 
     with _noting(findings, NOISE, "train"):
         if noise := Noise.open(config.noise, config.data):
             yield (NOISE, "train"), noise.corpus
+    with _noting(findings, REVERB, "train"):
+        if reverb := Reverb.open(config.reverb, config.data):
+            yield (REVERB, "train"), reverb.corpus
 
 
 def _open_sources(
@@ -71,7 +74,7 @@ def _open_sources(
     """A source with bad lines is still opened, for the sake of its other lines."""
     for source in sources:
         try:
-            yield Index.open(source, config.data)
+            yield Index.open(source, config.data, is_thorough=True)
         except BadLines as error:
             for fault in error.faults:
                 findings.refuse("bad line", fault, name, role)
@@ -95,7 +98,11 @@ def _noting(findings: Findings, name: str, role: str) -> Iterator[None]:
 
 def _check_setup(config: Config, sets: _Sets, findings: Findings) -> Setup | None:
     """All that a run does before its first step."""
-    corpora = {name: c for (name, role), c in sets.items() if role == "train" and name != NOISE}
+    corpora = {
+        name: c
+        for (name, role), c in sets.items()
+        if role == "train" and name not in (NOISE, REVERB)
+    }
     try:
         # This may be a machine without the run's devices.
         counts = (config.trainer.get(key) for key in ("devices", "num_nodes"))
@@ -124,7 +131,9 @@ def _check_setup(config: Config, sets: _Sets, findings: Findings) -> Setup | Non
 
 
 def _check_listing(corpus: Corpus, role: str, findings: Findings) -> None:
-    _, first, copies = np.unique(corpus.id_hashes, return_index=True, return_counts=True)
+    _, first, copies = np.unique(
+        corpus.keys(corpus.rows)["id"], return_index=True, return_counts=True
+    )
     repeated, message = np.sort(first[copies > 1]), f"its id is in {role} more than once."
     findings.warn_of_rows("duplicate id", message, corpus, role, repeated)
     for reason, count in corpus.dropped.items():
