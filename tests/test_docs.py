@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[1]
 
 def leaves(section, prefix=""):
     for name, value in vars(section).items():
-        if name == "corpora":
-            yield from leaves(value["NAME"], "corpora.NAME.")
+        if name in ("corpora", "groups"):
+            yield from leaves(value["NAME"], f"{name}.NAME.")
         elif dataclasses.is_dataclass(value):
             yield from leaves(value, f"{prefix}{name}.")
         elif name != "heads":
@@ -23,7 +23,8 @@ def leaves(section, prefix=""):
 def test_the_config_page_has_every_setting_and_its_default():
     page = (ROOT / "docs/config.md").read_text()
     rows = dict(re.findall(r"^\| `([\w.]+)` \|([^|]*)\|", page, re.MULTILINE))
-    settings = dict(leaves(load_config(["corpora.NAME.train=x"])))
+    settings = dict(leaves(load_config(["corpora.NAME={train:x,group:NAME}", "groups.NAME={}"])))
+    settings["corpora.NAME.group"] = None
     assert rows.keys() == settings.keys()
     for name, cell in rows.items():
         if name != "run_dir" and (literal := re.fullmatch(r" `([^`]*)` ", cell)):
