@@ -36,6 +36,7 @@ def upgrade_settings(settings: dict[str, Any]) -> None:
         head["text"] |= _FORMAT_1_CASING
         head.setdefault("timing", {"weight": 0.0})
     settings["augment"] |= {"min_gain": 0.0, "max_gain": 0.0}
+    settings["features"] = settings.get("features", {}) | {"cache": False}
     settings["optimizer"] = {"_target_": "mctrain.training.optim.MuonAdamW"}
     settings["scheduler"] = {"_target_": "mctrain.training.optim.WarmupStableDecay"}
     logger = {"name": "", "version": "", "default_hp_metric": False}

@@ -144,7 +144,7 @@ def impulse_response(room: Utterance, rate: int) -> np.ndarray:
 
 def _open_sounds(name: str, sources: list[Source], data: DataConfig) -> Corpus:
     corpus = Corpus.open(name, sources, data, sounds)
-    rows = corpus.rows[corpus.seconds >= _MIN_SECONDS]
+    rows = corpus.rows[corpus.seconds[corpus.rows] >= _MIN_SECONDS]
     if not len(rows):
         raise UserError(f"{name} holds no audio.")
     return replace(corpus, rows=rows)

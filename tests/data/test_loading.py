@@ -15,6 +15,8 @@ from mctrain.data.batch import Position, Request
 from mctrain.data.corpus import Corpus
 from mctrain.data.packing import Packer
 from mctrain.errors import UserError
+from mctrain.models.objective import Rows
+from mctrain.models.timing import Timing
 from mctrain.training import datamodule
 from mctrain.training.callbacks.data_wait import DataWaitNotice
 from mctrain.training.datamodule import MixDataModule
@@ -190,3 +192,21 @@ def test_a_seed_gives_the_augmentation_that_version_0_2_0_gave_it(tmp_path):
         inputs = inputs[:, 2:, :50]
         figures = [*inputs.std(dim=(1, 2)), *inputs.diff(dim=1).abs().mean(dim=(1, 2))]
         assert figures == pytest.approx([2.2095, 2.4143, 2.5108, 0.2444, 0.4591, 0.827], abs=2e-4)
+
+
+def test_from_a_workers_batch_to_two_heads_timing_priors_nothing_waits(tiny, effects):
+    counting = pytest.importorskip("tests.kernels.counting").counting
+    data = data_module([*tiny, effects[0], "noise.probability=1", "features.on_device=true"])
+    data.packer = Packer(data.prepared.planner.packed_frames, 4, lambda lengths: lengths // 4)
+    pending, meta = next(iter(data.train_dataloader())), torch.device("meta")
+    timing, frames = Timing(8, 8, 0.04), pending.input_lengths // 4
+    encoded = torch.empty(len(frames), int(frames.max()), 8, device=meta)
+    pending.to(meta)  # which sends the filters
+    with counting() as counts:
+        batch = pending.to(meta)
+        rows = Rows(encoded, frames, batch.loudness, batch.targets, batch.target_lengths)
+        for part in map(rows.select, torch.arange(len(frames)).chunk(2)):
+            timing.blank_prior(part.loudness, part.encoded.shape[1])
+    assert batch.inputs.shape == (data.packer.length, 80)
+    assert not counts.waits
+    assert len(counts.launches) <= 66
