@@ -269,7 +269,8 @@ def test_a_shard_that_is_cut_short_or_missing_is_named(layout, name, size, messa
 
 def test_what_lacks_its_other_half_is_counted_and_bad_audio_is_named(tmp_path):
     members = {"a.wav": encoded(0), "b.txt": b"B", "c.wav": b"junk" * 50, "c.txt": b"C"}
+    members["b.2.wav"] = encoded(1)
     corpus = open_corpus(put_tar(tmp_path / "a.tar", members))
-    assert corpus.dropped == {"no transcript": 1, "a transcript with no audio": 1}
+    assert corpus.dropped == {"no transcript": 2, "a transcript with no audio": 1}
     with pytest.raises(UserError, match=r"a\.tar, c\.wav.*not readable audio"):
         next(corpus.each(corpus.rows)).samples()

@@ -110,7 +110,8 @@ def reader_for(source: Source, preferred: Reader | None = None) -> Reader:
     reader = next((reader for reader in readers if reader.recognizes(path)), None)
     if reader is None:
         layouts = ", ".join(reader.LAYOUT for reader in readers)
-        raise UserError(f"{path} is in none of the layouts that can be read: {layouts}.")
+        hint = " If it holds a listing, give that file's path." if path.is_dir() else ""
+        raise UserError(f"{path} is in none of the layouts that can be read: {layouts}.{hint}")
     for option, value in vars(source).items():
         if value and option not in ("path", *reader.OPTIONS):
             raise UserError(f"{path} is {reader.LAYOUT}, which has no `{option}`. Leave it out.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 from mctrain.data.readers import json_lines, parquet, table
 from mctrain.data.readers.clips import Item
@@ -16,7 +17,11 @@ _READERS = {".csv": table, ".jsonl": json_lines, ".parquet": parquet}
 
 
 def recognizes(path: Path) -> bool:
-    return any(file.suffix != ".csv" or table.has_header(file) for file in _listings(path))
+    """A file of this name may also be LJSpeech's, or describe a corpus of another layout."""
+    return any(
+        table.has_header(file) if _reader(file) is table else _reader(file).recognizes(file)
+        for file in _listings(path)
+    )
 
 
 def files(source: Source) -> list[Path]:
@@ -28,11 +33,15 @@ def files(source: Source) -> list[Path]:
 
 def read(source: Source) -> Iterator[Item]:
     for listing in files(source):
-        yield from _READERS[listing.suffix].read(replace(source, path=str(listing), part=None))
+        yield from _reader(listing).read(replace(source, path=str(listing), part=None))
+
+
+def _reader(listing: Path) -> ModuleType:
+    return _READERS[listing.suffix.lower()]
 
 
 def _listings(folder: Path) -> list[Path]:
     for depth in ("", "*/", "data/*/"):
-        if paths := [path for path in folder.glob(f"{depth}metadata.*") if path.suffix in _READERS]:
+        if paths := [p for p in folder.glob(f"{depth}metadata.*") if p.suffix.lower() in _READERS]:
             return paths
     return []

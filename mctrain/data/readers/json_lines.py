@@ -25,10 +25,10 @@ def recognizes(path: Path) -> bool:
     path = _listing(path)
     if not (path.is_file() and path.name.lower().endswith((*SUFFIXES, ".ndjson", ".list"))):
         return False
-    if _lists_shards(first := _first_line(path)):
+    if not path.name.lower().endswith(SUFFIXES):  # which no other layout has
         return True
     with suppress(msgspec.DecodeError):
-        fields = list(msgspec.json.decode(first, type=dict))
+        fields = list(msgspec.json.decode(_first_line(path), type=dict))
         return "audio" in column_places(fields) and "supervisions" not in fields
     return False
 

@@ -81,9 +81,10 @@ def shard_items(shard: Path, records: Records) -> Iterator[Item]:
         _by_key(name for name in named if name.suffix.lower() in suffixes)
         for suffixes in (_TEXT_SUFFIXES, (".json",))
     )
-    unused = set(texts.values())
+    audio_by_key, unused = _by_key(iter(audio)), set(texts.values())
     for name in audio:
-        keys = (str(name), str(name.with_suffix("")), _webdataset_key(name))
+        keys = [str(name), str(name.with_suffix(""))]
+        keys += [key for key in [_webdataset_key(name)] if audio_by_key.get(key) == name]
         text, extra = (next(filter(None, map(by.get, keys)), None) for by in (texts, fields))
         place = f"{shard}, {name}"
         try:
