@@ -44,10 +44,15 @@ def _clean(overrides: list[str], config_dir: Path | None) -> None:
     from mctrain.config.compose import compose, load_config
     from mctrain.data.feature_cache.clean import remove_stale_features
     from mctrain.data.feature_cache.fill import shown_size
+    from mctrain.data.index_cache import remove_stale_indexes
     from mctrain.terminal import say
 
     # A stand-in corpus lets the other settings be checked where none is given.
     stand_in = [] if compose(overrides, config_dir)[0].corpora else ["corpora.none.train=none"]
     folder = Path(load_config([*overrides, *stand_in], config_dir).data.cache_dir).expanduser()
-    shards, size = remove_stale_features(folder)
-    say(f"Removed {shards:,} stale shard(s) from {folder}, which frees {shown_size(size)}")
+    shards, shard_bytes = remove_stale_features(folder)
+    indexes, index_bytes = remove_stale_indexes(folder)
+    say(
+        f"Removed {shards:,} stale shard(s) of features and {indexes:,} index(es) from {folder}, "
+        f"which frees {shown_size(shard_bytes + index_bytes)}"
+    )

@@ -10,25 +10,35 @@ from mctrain.prepare.setup import Setup
 from mctrain.terminal import say
 
 FULL = 0.99  # the share of a corpus that counts as all of it: a few cuts may be unreadable
+_PROBED_CUTS = 500
 _FAULTS_SHOWN = 3
 
 
-def cacheable_corpora(setup: Setup) -> Iterator[Corpus]:
-    """The cuts that are trained on and the noise, less those that have stored features."""
-    if setup.spec.frontend.kind != "fbank":
+def cacheable_corpora(setup: Setup, sample: int | None = None) -> Iterator[Corpus]:
+    """The cuts that are trained on and the noise, less those that have stored features.
+
+    With `sample`, each corpus gives at most so many, evenly spaced.
+    """
+    if (frontend := setup.spec.frontend).kind != "fbank":
         return
-    corpora = [replace(c, rows=p.rows) for c, p in zip(setup.corpora, setup.pools, strict=True)]
-    for corpus in [*corpora, setup.dataset.noise.corpus] if setup.dataset.noise else corpora:
-        rows = corpus.rows[~corpus.rows_with_features(setup.spec.frontend)[corpus.rows]]
-        if len(rows):
-            yield replace(corpus, rows=rows)
+    parts = [
+        (corpus, pool.rows, pool.columns.perturbable)
+        for corpus, pool in zip(setup.corpora, setup.pools, strict=True)
+    ]
+    if noise := setup.dataset.noise:
+        parts.append((noise.corpus, noise.corpus.rows, ~noise.corpus.rows_with_features(frontend)))
+    for corpus, rows, is_audio in parts:
+        spaced = rows[:: max(1, -(-len(rows) // sample))] if sample else rows
+        if len(chosen := spaced[is_audio[spaced]]):
+            yield replace(corpus, rows=chosen)
 
 
 def open_cache(setup: Setup) -> tuple[FeatureCache | None, dict[str, float]]:
     """The cache, if the run is to use it, and about what share of each corpus it holds."""
     config, frontend = setup.config, setup.spec.frontend
     cache = FeatureCache.open(config.data.cache_dir, frontend) if config.features.cache else None
-    shares = {c.name: cache.share_of(c) if cache else 0.0 for c in cacheable_corpora(setup)}
+    samples = cacheable_corpora(setup, _PROBED_CUTS)
+    shares = {corpus.name: cache.share_of(corpus) if cache else 0.0 for corpus in samples}
     return cache if any(shares.values()) else None, shares
 
 

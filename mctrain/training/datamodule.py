@@ -161,7 +161,7 @@ class MixDataModule(pl.LightningDataModule):
         sampler: PlanSampler | StreamSampler = (
             PlanSampler(setup.corpora, setup.planner, *self._place(), parses=False)
             if self.config.mix.sampler == "plan"
-            else StreamSampler(setup.corpora, setup.planner, *self._place(), setup.spec.frontend)
+            else StreamSampler(setup.corpora, setup.planner, *self._place(), parses=False)
         )
         repeats = trainer.overfit_batches  # type: ignore[attr-defined]
         requests = sampler.epoch(0 if repeats else epoch, first_step)

@@ -12,6 +12,7 @@ import pytest
 import soundfile
 import torch
 from filelock import FileLock
+from lhotse import Recording, SupervisionSegment
 
 from mctrain.config.compose import load_config
 from mctrain.data.audio import Utterance
@@ -77,6 +78,19 @@ def test_it_says_its_size_and_stores_each_cuts_own_features(run, settings, tmp_p
     assert "Nothing to store" in run("cache", *settings).err
 
 
+def test_shars_cuts_of_one_recording_and_one_length_keep_their_own_audio(run, settings, tmp_path):
+    cuts = Recording.from_file(tmp_path / "a.wav").to_cut().cut_into_windows(2).to_eager()
+    for cut in cuts:
+        cut.supervisions = [SupervisionSegment(cut.id, cut.recording_id, 0, 2, text="A")]
+    (tmp_path / "shar").mkdir()
+    cuts.to_shar(tmp_path / "shar", {"recording": "wav"})
+    settings[0] = f"corpora.x.train={tmp_path}/shar"
+    run("cache", *settings, "--workers=0")
+    for cut, (_, codes) in zip(cuts, cached(settings), strict=True):
+        expected = Frontend()(cut.load_audio()[0], 16000)
+        np.testing.assert_allclose(codes / 8 + SILENCE, expected, atol=0.0626)
+
+
 def test_a_recording_is_read_once_and_a_new_text_or_row_costs_only_itself(
     run, settings, tmp_path, reads
 ):
@@ -140,6 +154,8 @@ def test_changed_audio_and_damaged_shards_are_never_used_and_clean_removes_them(
     assert count_cached(settings) == 0
     run("cache", *settings, "--workers=0")
     assert count_cached(settings) == 12
+    (tmp_path / "t.csv").unlink()
+    assert "0 stale shard(s) of features and 1 index" in run("cache", "--clean", settings[1]).err
 
 
 def test_bad_cuts_are_named_and_stay_out(run, settings, tmp_path):

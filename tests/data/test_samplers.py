@@ -5,7 +5,6 @@ import torch
 from lhotse import CutSet
 from torch._dynamo.testing import CompileCounter
 
-from mctrain.data.readers import shar
 from mctrain.data.samplers import EvaluationSampler, PlanSampler
 from mctrain.data.streaming import StreamSampler
 from mctrain.models.recognizer import Recognizer
@@ -152,18 +151,16 @@ def test_an_epoch_that_takes_part_of_a_manifest_takes_from_all_over_it(tiny, spe
     assert len(taken) <= 8 < max(taken) - min(taken)
 
 
-def test_short_epochs_go_through_shards_once_and_do_not_read_those_they_pass(sharded, monkeypatch):
+def test_short_epochs_go_through_shards_once_and_do_not_read_those_they_pass(sharded):
     settings = "mix.sampler=mux", "corpora.digits.hold_out=0.25", "mix.epoch_hours=0.001"
     setup = data_module(
         [*sharded, "corpora.digits.weight=1", "corpora.commands.weight=0", *settings]
     ).prepared
-    opened, stream = [], shar.stream
-    monkeypatch.setattr(shar, "stream", lambda shard: opened.append(shard) or stream(shard))
     sampler, seen, epoch = StreamSampler(setup.corpora, setup.planner), [], 0
     while len(seen) < 18:
-        opened.clear()
-        seen += [name for batch in ids(sampler.epoch(epoch)) for _, name in batch]
-        assert len({shard["cuts"] for shard in opened}) <= 2
+        utterances = [u for request in sampler.epoch(epoch) for u in request.utterances]
+        seen += [u.cut.id for u in utterances]
+        assert len({path for u in utterances for path in u.files()}) <= 2
         epoch += 1
     assert epoch > 5
     assert len(set(seen)) == 18 > len(seen) - 3

@@ -8,6 +8,7 @@ import numpy as np
 from lhotse import MonoCut, MultiCut, fastcopy
 
 from mctrain.data.audio import Utterance
+from mctrain.data.feature_cache.shards import audio_identity
 from mctrain.errors import UserError
 
 _MAX_GAP_SECONDS = 3  # past which a seek costs less than decoding on
@@ -38,12 +39,11 @@ def _goes_on(stretch: list[Utterance], utterance: Utterance) -> bool:
         type(first) is type(cut)
         and type(cut) in (MonoCut, MultiCut)
         and cut.has_recording
-        and (first.recording, first.channel) == (cut.recording, cut.channel)
         and not cut.recording.transforms  # whose results depend on where a read starts
-        and stretch[0].root == utterance.root
         and first.start <= cut.start <= stretch[-1].cut.end + _MAX_GAP_SECONDS
         and cut.end - first.start <= _MAX_STRETCH_SECONDS
         and not utterance.unopened
+        and audio_identity(stretch[0]) == audio_identity(utterance)
     )
 
 

@@ -49,7 +49,11 @@ def audio_identity(utterance: Utterance) -> tuple[object, ...]:
     if not isinstance(cut, DataCut) or not cut.recording:
         return stamps, msgspec.json.encode(cut.to_dict())
     recording = cut.recording
-    sources = [(s.source, s.channels) for s in recording.sources if isinstance(s.source, str)]
+    # Shar and memory hold each cut's own audio, under the id of the recording that it was cut from.
+    sources = [
+        (s.source if s.source and isinstance(s.source, str) else cut.id, s.channels)
+        for s in recording.sources
+    ]
     transforms = recording.to_dict()["transforms"] if recording.transforms else None
     return stamps, recording.id, sources, transforms, cut.channel
 

@@ -23,7 +23,6 @@ from mctrain.features.frontend import Frontend
 from mctrain.files import cached_folder
 
 LOOKUPS = "lookups"
-_PROBED_CUTS = 500
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,8 @@ class FeatureCache:
         return held[held.searchsorted(keys).clip(max=len(held) - 1)] == keys
 
     def share_of(self, corpus: Corpus) -> float:
-        """About how many of the corpus's cuts are here, from an even sample."""
-        rows = corpus.rows[:: -(-len(corpus.rows) // _PROBED_CUTS)]
-        keys = np.array([cut_key(utterance) for utterance in corpus.each(rows)], np.uint64)
+        """The share of the corpus's `rows` that are here."""
+        keys = np.array([cut_key(utterance) for utterance in corpus.each(corpus.rows)], np.uint64)
         return float(self.holds(keys).mean())
 
     @cached_property
