@@ -7,7 +7,6 @@ typed, or that a recipe changed, is left as it is.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from mctrain.config.copied_heads import fit_copy
 from mctrain.config.corpora import CorpusConfig
@@ -17,26 +16,16 @@ from mctrain.config.parsing import parse
 from mctrain.data.corpus import Corpus
 from mctrain.data.source import DataConfig, source_list
 from mctrain.errors import UserError
-from mctrain.mixing.quotas import is_trained
+from mctrain.mixing.groups import GroupConfig, Groups
 from mctrain.models.head import PRETRAINED
 from mctrain.models.recognizer import ModelSpec
 
-
-@dataclass(frozen=True)
-class _Method:
-    rate: float
-    encoder_rate_scale: float
-    epochs: int  # for an hour of audio or less
-
-
-_METHODS = {
-    "heads": _Method(3e-4, 1.0, 6),
-    "adapters": _Method(3e-4, 1.0, 4),
-    "full": _Method(3e-4, 0.1, 4),
-}
-_NEW_VOCABULARY_RATE, _NEW_VOCABULARY_EPOCHS = 1e-3, 4  # the second is a factor
+_RATE = 1e-3  # of the heads
+_ENCODER_RATE_SCALES = {"heads": 1.0, "adapters": 0.1, "full": 0.02}
+_EPOCHS = 4  # for an hour of audio or less
+_NEW_VOCABULARY_FACTOR = 4  # of the epochs
 _STEPS_PER_EPOCH, _BATCH_SECONDS = 40, (12, 100)  # a small corpus gains more from more steps
-_MIN_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 120, 2, 30
+_MIN_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 160, 2, 30
 _VALIDATIONS, _MAX_INTERVAL = 3, 2000
 _MAX_WARMUP_STEPS = 500
 _UNTOUCHED_HEAD = "mctrain.training.callbacks.untouched_head.UntouchedHead"
@@ -67,7 +56,7 @@ def set_finetuning_defaults(defaults: Defaults, source: ModelSpec) -> list[str]:
         note, keeps_vocabulary = fit_copy(defaults, name, source, by_head.get(name, []))
         notes += note
         has_new_vocabulary |= name in by_head and not keeps_vocabulary
-    if not isinstance(method, str) or method not in _METHODS:
+    if not isinstance(method, str) or method not in _ENCODER_RATE_SCALES:
         return notes
     if method == "heads":
         defaults.set("freeze_encoder", True)
@@ -82,29 +71,27 @@ def set_finetuning_defaults(defaults: Defaults, source: ModelSpec) -> list[str]:
 
 
 def _schedule(
-    defaults: Defaults, name: str, corpora: Sequence[Corpus], has_new_vocabulary: bool
+    defaults: Defaults, method: str, corpora: Sequence[Corpus], has_new_vocabulary: bool
 ) -> Iterator[str]:
     if not corpora:
         return
-    method, settings, trainer = _METHODS[name], defaults.settings, defaults.settings["trainer"]
-    durations = [corpus.seconds[corpus.rows] for corpus in corpora]
-    seconds = sum(float(values.sum()) for values in durations)
-    longest = min(max(float(v.max()) for v in durations), settings["batch"]["max_cut_seconds"])
+    settings, trainer = defaults.settings, defaults.settings["trainer"]
+    durations = (corpus.seconds[corpus.rows] for corpus in corpora)
+    sizes = [(float(values.sum()), float(values.max())) for values in durations]
+    seconds = 3600 * (settings["mix"]["epoch_hours"] or 0) or sum(total for total, _ in sizes)
+    longest = min(max(most for _, most in sizes), settings["batch"]["max_cut_seconds"])
     size = min(max(seconds / _STEPS_PER_EPOCH, _BATCH_SECONDS[0]), _BATCH_SECONDS[1])
     defaults.set("batch.max_seconds", math.ceil(max(size, 1.2 * longest)))  # slowed down, it fits
     epoch_steps = seconds / settings["batch"]["max_seconds"]
-    epochs = max(method.epochs / max(seconds / 3600, 1) ** 0.25, _MIN_STEPS / epoch_steps)
+    epochs = max(_EPOCHS / max(seconds / 3600, 1) ** 0.25, _MIN_STEPS / epoch_steps)
     epochs = min(max(epochs, _MIN_EPOCHS), _MAX_EPOCHS)
     if not any(trainer.get(limit) for limit in ("max_steps", "max_time")):
-        factor = _NEW_VOCABULARY_EPOCHS if has_new_vocabulary else 1
+        factor = _NEW_VOCABULARY_FACTOR if has_new_vocabulary else 1
         defaults.set("trainer.max_epochs", round(epochs * factor))
     lengths = (trainer.get("max_steps") or 0, (trainer.get("max_epochs") or 0) * epoch_steps)
     steps = min((length for length in lengths if length > 0), default=epochs * epoch_steps)
-    rate = _NEW_VOCABULARY_RATE if has_new_vocabulary else method.rate
-    defaults.set("optim.lr", rate)
-    if name != "heads":
-        scale = method.encoder_rate_scale * method.rate / rate
-        defaults.set("optim.encoder_lr_scale", round(scale, 3))
+    defaults.set("optim.lr", _RATE)
+    defaults.set("optim.encoder_lr_scale", _ENCODER_RATE_SCALES[method])
     defaults.set("optim.warmup_steps", min(round(steps / 10), _MAX_WARMUP_STEPS))
     warmup = min(round(steps / 4), _MAX_WARMUP_STEPS)
     defaults.set("loss.warmup_steps", warmup if has_new_vocabulary else 0)
@@ -112,13 +99,16 @@ def _schedule(
     defaults.set("trainer.val_check_interval", interval)
     keys = ("optim.lr", "optim.warmup_steps", "batch.max_seconds", "trainer.max_epochs")
     if chosen := [f"{key}={defaults.chosen[key]}" for key in keys if key in defaults.chosen]:
-        yield f"For finetune={name} on {seconds / 3600:.2f} hours: {' '.join(chosen)}"
+        yield f"For finetune={method} on {seconds / 3600:.2f} hours an epoch: {' '.join(chosen)}"
 
 
 def _training_corpora(settings: Settings) -> dict[str, list[Corpus]]:
     """By the name of their head."""
     data, by_head = parse(DataConfig, settings["data"], "data"), dict[str, list[Corpus]]()
-    for name, corpus in parse(dict[str, CorpusConfig], settings["corpora"], "corpora").items():
-        if (sources := source_list(corpus.train)) and is_trained(corpus.weight):
+    corpora = parse(dict[str, CorpusConfig], settings["corpora"], "corpora")
+    groups = parse(dict[str, GroupConfig], settings["groups"], "groups")
+    tree = Groups(groups, {name: corpus.group for name, corpus in corpora.items()})
+    for name, corpus in corpora.items():
+        if (sources := source_list(corpus.train)) and tree.is_trained(name, corpus.weight):
             by_head.setdefault(corpus.head or name, []).append(Corpus.open(name, sources, data))
     return by_head

@@ -28,11 +28,6 @@ def check_weights(
         raise UserError(f"mix.until is {config.until}, so {setting} must stay above 0{also}.")
 
 
-def is_trained(weight: Weight) -> bool:
-    """Whether a corpus of this weight is ever drawn on, if its groups are."""
-    return _NO_GROUPS.is_trained("", weight)
-
-
 class Quotas:
     """Each epoch's share of each pool, and the passes over the pool that this takes."""
 

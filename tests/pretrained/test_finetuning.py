@@ -64,7 +64,8 @@ def test_a_new_language_gets_a_tokenizer_of_its_own(parakeet, corpus, text, over
     assert new.tokenizer.alphabet == set(text) - {" "}
     assert new.output().durations == old.output().durations
     assert new.output().encoder_projection.weight.equal(old.output().encoder_projection.weight)
-    assert config.optim.lr > config_of(parakeet("tdt"), corpus("go", "go")).optim.lr
+    copied = config_of(parakeet("tdt"), corpus("go", "go"))
+    assert config.trainer["max_epochs"] > copied.trainer["max_epochs"]
 
 
 def test_the_schedule_follows_the_amount_of_audio_unless_it_is_typed(parakeet, corpus):
@@ -132,7 +133,7 @@ def test_each_method_changes_only_its_own_weights(
     assert bool(changed) == (method == "full")
     assert all(n.startswith("encoder.") and not n.endswith(("scale", "shift")) for n in changed)
     copied = {n: after[n.replace("heads.0", "heads.1")] for n in before if n.startswith("heads.")}
-    assert all(0 < (weights - before[n]).abs().max() < 0.01 for n, weights in copied.items())
+    assert all(0 < (weights - before[n]).abs().max() < 0.02 for n, weights in copied.items())
     assert any("adapter" in name for name in after) == (method == "adapters")
 
     shutil.rmtree(source)
