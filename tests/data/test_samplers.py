@@ -77,7 +77,7 @@ def test_mux_buckets_each_cut_at_its_speed(tiny):
         [u.cut.duration / speed for u, speed in zip(r.utterances, r.speeds, strict=True)]
         for r in StreamSampler(setup.corpora, setup.planner).epoch(0)
     ]
-    assert sum(map(sum, batches)) > 0.85 * sum(len(own) * max(own) for own in batches)
+    assert sum(map(sum, batches)) > 0.85 * sum(len(seconds) * max(seconds) for seconds in batches)
 
 
 def test_zip_puts_every_corpus_in_every_batch(sharded):

@@ -25,10 +25,10 @@ def test_fbank_is_kaldis():
 
 @pytest.mark.parametrize("rate", [8000, 22050, 44100])
 def test_any_sample_rate_gives_the_same_picture(rate):
-    expected, found = Frontend()(tone(1000, 16000), 16000), Frontend()(tone(1000, rate), rate)
+    expected, features = Frontend()(tone(1000, 16000), 16000), Frontend()(tone(1000, rate), rate)
     loud = expected[50] > -5
-    assert found.shape == expected.shape
-    torch.testing.assert_close(found[50, loud], expected[50, loud], atol=0.05, rtol=0)
+    assert features.shape == expected.shape
+    torch.testing.assert_close(features[50, loud], expected[50, loud], atol=0.05, rtol=0)
 
 
 def test_speed_shortens_the_audio_and_raises_its_pitch():
@@ -41,8 +41,8 @@ def test_speed_shortens_the_audio_and_raises_its_pitch():
 @pytest.mark.parametrize("kind", ["fbank", "waveform"])
 def test_lengths_are_known_without_the_audio(samples, kind):
     frontend = Frontend(kind)
-    found = frontend(np.zeros(samples, np.float32), 16000)
-    assert found.shape == (frontend.lengths(np.float64(samples / 16000)), *frontend.row_shape)
+    features = frontend(np.zeros(samples, np.float32), 16000)
+    assert features.shape == (frontend.lengths(np.float64(samples / 16000)), *frontend.row_shape)
 
 
 @pytest.mark.parametrize("frames", [40, 1500])
@@ -71,8 +71,8 @@ def test_audio_in_pieces_of_any_size_gives_the_features_of_the_whole(rate, sampl
     rng = np.random.default_rng(samples)
     audio = rng.uniform(-0.5, 0.5, samples).astype(np.float32)
     pieces = np.split(audio, np.sort(rng.integers(samples + 1, size=40)))
-    found = torch.cat(list(FeatureStream(Frontend(), rate).over(pieces)))
-    torch.testing.assert_close(found.exp(), Frontend()(audio, rate).exp(), atol=1e-4, rtol=1e-3)
+    features = torch.cat(list(FeatureStream(Frontend(), rate).over(pieces)))
+    torch.testing.assert_close(features.exp(), Frontend()(audio, rate).exp(), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("gain", [1, 0.01])
