@@ -27,6 +27,7 @@ from mctrain.training import run_folder
 from mctrain.training.callbacks import (
     AlignmentExport,
     Checkpoints,
+    DataWaitNotice,
     FinalModel,
     FinalScores,
     MemoryProbe,
@@ -106,6 +107,7 @@ def _fit(
             MemoryProbe(),
             *([AlignmentExport(folder)] if config.alignments.every_steps else []),
             ProgressDisplay(has_bar),
+            DataWaitNotice(),
             FinalModel(folder),
             Checkpoints(folder),
             _ReportingScores(folder, scored, ending),

@@ -2,6 +2,7 @@
 
 from mctrain.training.callbacks.alignments import AlignmentExport
 from mctrain.training.callbacks.checkpoints import Checkpoints
+from mctrain.training.callbacks.data_wait import DataWaitNotice
 from mctrain.training.callbacks.final_model import FinalModel
 from mctrain.training.callbacks.final_scores import FinalScores
 from mctrain.training.callbacks.probe import MemoryProbe
@@ -10,6 +11,7 @@ from mctrain.training.callbacks.progress import ProgressDisplay
 __all__ = [
     "AlignmentExport",
     "Checkpoints",
+    "DataWaitNotice",
     "FinalModel",
     "FinalScores",
     "MemoryProbe",

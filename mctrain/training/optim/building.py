@@ -38,7 +38,9 @@ def build_optimizer(module: nn.Module, config: Config) -> Optimizer:
         ]
     groups = [{"weight_decay": optim.weight_decay, **group} for group in groups if group["params"]]
     # A fused optimiser can skip a step by a flag on the device, so the host need not wait for it.
-    fused = {} if config.optimizer.get("foreach") else {"fused": True}
+    # Fused SGD fails on a head that was idle in the first step.
+    is_sgd = str(config.optimizer.get("_target_")).endswith(".SGD")
+    fused = {} if is_sgd or config.optimizer.get("foreach") else {"fused": True}
     return build("optimizer", config.optimizer, Optimizer, groups, lr=optim.lr, **fused)
 
 
