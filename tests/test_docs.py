@@ -31,6 +31,20 @@ def test_the_config_page_has_every_setting_and_its_default():
             assert yaml.safe_load(literal[1]) == settings[name], name
 
 
+def test_the_config_page_gives_every_setting_a_meaning():
+    page = (ROOT / "docs/config.md").read_text()
+    assert not re.findall(r"^\| `([\w.]+)` \|.*\| *\|$", page, re.MULTILINE)
+
+
+@pytest.mark.parametrize("group", ["optimizer", "scheduler", "logger", "callbacks"])
+def test_the_config_page_has_each_groups_choices(group):
+    [row] = re.findall(
+        rf"^\| `{group}` \|(.*)", (ROOT / "docs/config.md").read_text(), re.MULTILINE
+    )
+    choices = {path.stem for path in (ROOT / "conf" / group).iterdir()}
+    assert set(re.findall(r"`(\w+)`", row)) == choices
+
+
 def test_the_config_page_has_each_presets_sizes():
     page = (ROOT / "docs/config.md").read_text()
     rows = re.findall(r"^\| `encoder\.(\w+)` \|(.*)\|", page, re.MULTILINE)
