@@ -21,6 +21,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "token_bonus": (float, "For each token, with --lm."),
     "phrases": (Path | None, "A file of phrases to boost, one on each line."),
     "boost": (float, "For each token of a phrase."),
+    "blank_penalty": (float, "Taken off blank's score, so that fewer words are dropped."),
     "chunk_ms": (int | None, "Stream, in chunks of this length, such as 320."),
     "left_context_ms": (int, "What a stream remembers."),
 }

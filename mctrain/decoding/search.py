@@ -35,17 +35,18 @@ class Search:
     def __call__(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
         """Decode (B, T, D). No result holds `<unk>`."""
         output, unknown = self.output, self.head.tokenizer.unknown
-        encoded = encoded[:, : int(lengths.max())]
+        encoded, penalty = encoded[:, : int(lengths.max())], self.config.blank_penalty
         if not lengths.any():
             return [Hypothesis("", ()) for _ in encoded]
         if self._uses_beam:
-            beams = beam_search(output, encoded, lengths, self.config.beam, unknown, self.scorers)
+            options = self.config.beam, unknown, self.scorers, penalty
+            beams = beam_search(output, encoded, lengths, *options)
             return list(map(self._best_of, beams))
         if isinstance(output, Transducer):
-            contexts = output.predictor.start(len(encoded))
-            tokens = greedy(output, encoded, lengths, contexts, unknown)[0].tolist()
+            emitted, _ = greedy(output, encoded, lengths, unknown, blank_penalty=penalty)
+            tokens = [row[row != BLANK].tolist() for row in emitted.cpu()]
         else:
-            tokens = best_path(output, encoded, lengths)
+            tokens = best_path(output, encoded, lengths, penalty)
         return [self._spelt([t for t in row if t not in (BLANK, unknown)]) for row in tokens]
 
     def _best_of(self, beam: list[tuple[list[int], float]]) -> Hypothesis:

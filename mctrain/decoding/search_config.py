@@ -33,6 +33,7 @@ class SearchConfig:
     boost: float = 1.5  # for each token of a phrase
     chunk_ms: int | None = None  # decode as a stream with chunks of this length would
     left_context_ms: int = 2560
+    blank_penalty: float = 0.0  # taken off blank's score, so that fewer words are dropped
 
     def __post_init__(self) -> None:
         require(1 <= self.beam <= _MAX_BEAM, "beam", f"from 1 to {_MAX_BEAM}", self.beam)
@@ -40,7 +41,7 @@ class SearchConfig:
         self.check_used([x for x in _NEEDS if getattr(self, x) != getattr(SearchConfig, x)])
         for name in ("lm", "phrases"):
             require(getattr(self, name) != "", name, "a file's name", "''")
-        for name in ("lm_weight", "token_bonus", "boost"):
+        for name in ("lm_weight", "token_bonus", "boost", "blank_penalty"):
             require(math.isfinite(getattr(self, name)), name, "finite", getattr(self, name))
 
     def check_used(self, given: Collection[str]) -> None:

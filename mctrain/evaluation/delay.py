@@ -42,17 +42,17 @@ def emission_delay(
     for rows in like_lengths(model, [item.inputs for item in sample]):
         items = [sample[row] for row in rows]
         batch = Padded.of(encode(model, [item.inputs for item in items], chunking))
-        contexts = output.predictor.start(len(rows))
-        emitted = greedy(output, batch.frames, batch.lengths, contexts, head.tokenizer.unknown)[0]
+        options = head.tokenizer.unknown, None, search.config.blank_penalty
+        emitted, _ = greedy(output, batch.frames, batch.lengths, *options)
         truths = aligner.align(items)
         for item, tokens, truth in zip(items, emitted.cpu().numpy(), truths, strict=True):
             if isinstance(truth, Alignment):
-                frames = np.flatnonzero(tokens != BLANK)
+                frames, slots = np.nonzero(tokens != BLANK)
                 chunk_ends = (frames // chunking.frames + 1) * chunking.frames
                 times = chunk_ends * model.encoder.frame_seconds + LOOKAHEAD / FRAMES_PER_SECOND
                 timed = [
                     (unit, min(times[span.stop - 1], item.seconds))
-                    for units, span in head.tokenizer.units(tokens[frames].tolist())
+                    for units, span in head.tokenizer.units(tokens[frames, slots].tolist())
                     for unit in units
                 ]
                 delays += _delays(truth, timed)

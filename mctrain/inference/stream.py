@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mctrain.decoding.greedy import greedy
+from mctrain.decoding.greedy import GreedyState, greedy
 from mctrain.decoding.hypothesis import Hypothesis
 from mctrain.errors import UserError, require
 from mctrain.features.stream import FeatureStream
@@ -32,7 +32,8 @@ class Stream:
         self._features: FeatureStream | None = FeatureStream(model.frontend, sample_rate)
         self._shift = SUBSAMPLING * chunking.frames
         self._waiting, self._seen = torch.zeros(0, model.frontend.mel_bins), 0
-        self._caches, self._contexts = encoder.first_caches(chunking), output.predictor.start(1)
+        self._caches = encoder.first_caches(chunking)
+        self._state: GreedyState | None = None
         self._tokens: list[int] = []
         self._known_text, self._known_tokens = "", 0
 
@@ -63,9 +64,7 @@ class Stream:
         while len(self._waiting) >= (SUBSAMPLING if last else self._shift) + LOOKAHEAD:
             encoded = self._encode(self._waiting[: self._shift + LOOKAHEAD])
             lengths, unknown = torch.tensor([encoded.shape[1]]), self._tokenizer.unknown
-            emitted, self._contexts = greedy(
-                self._output, encoded, lengths, self._contexts, unknown
-            )
+            emitted, self._state = greedy(self._output, encoded, lengths, unknown, self._state)
             self._tokens += emitted[emitted != BLANK].tolist()
             self._waiting, self._seen = self._waiting[self._shift :], self._seen + self._shift
 

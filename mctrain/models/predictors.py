@@ -32,6 +32,10 @@ class Predictor(nn.Module, ABC):
     def along(self, targets: Tensor) -> Tensor:
         """(B, U) on any device -> (B, U+1, J): the output before each token, and after the last."""
 
+    def advance_where(self, states: Tensor, tokens: Tensor, emits: Tensor) -> Tensor:
+        """As `advance`, but a state stays as it is unless `emits` (...) is true for it."""
+        return self.advance(states, tokens).where(emits[..., None], states)
+
 
 class StatelessPredictor(Predictor):
     """A function of the last few tokens alone, which are its state."""
@@ -84,6 +88,13 @@ class LstmPredictor(Predictor):
             x, cell = torch.lstm_cell(x, memory[2 * layer : 2 * layer + 2], *weights)
             following += [x, cell]
         return torch.cat([self.output(x), *following], dim=1).view(states.shape)
+
+    def advance_where(self, states: Tensor, tokens: Tensor, emits: Tensor) -> Tensor:
+        if not states.is_cpu:  # choosing rows would wait for the device
+            return super().advance_where(states, tokens, emits)
+        if not emits.any():
+            return states
+        return states.index_put((emits,), self.advance(states[emits], tokens[emits]))
 
     def forward(self, states: Tensor) -> Tensor:
         return states[..., : self.width]
