@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-# `bench` and `test-gpu` install nothing, so that they run on a GPU machine with no network.
+# `bench`, `bench-gpu` and `test-gpu` install nothing, so that they run on a GPU machine with no network.
 READY_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 # The first two need neither lhotse, Hydra nor sentencepiece.
 TOPICS ?= loss training_step graphs mixing throughput loading decoding
 K2_PYTHON ?= python3.9
 
-.PHONY: demo test test-slow lint bench test-gpu test-k2
+.PHONY: demo test test-slow lint bench bench-gpu test-gpu test-k2
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,9 +33,13 @@ test-slow: $(INSTALLED)
 bench:
 	set -e; for topic in $(TOPICS); do $(READY_PYTHON) -m benchmarks.$$topic; echo; done
 
+bench-gpu:
+	$(READY_PYTHON) -c "import torch; torch.cuda.init()"
+	$(MAKE) bench TOPICS="gpu loss graphs"
+
 test-gpu:
 	$(READY_PYTHON) -c "import torch; torch.cuda.init()"
-	$(READY_PYTHON) -m pytest -m gpu tests/kernels tests/losses tests/lattice tests/graphs/test_scoring.py
+	$(READY_PYTHON) -m pytest -m gpu $(addprefix tests/,kernels losses lattice graphs/test_scoring.py decoding features gpu_path)
 
 # A k2 that pip installs unaided. It needs Python 3.9, and brings its own torch.
 .venv-k2/installed:

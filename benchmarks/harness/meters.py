@@ -45,7 +45,7 @@ def peak_megabytes(work: Callable[[], object], device: torch.device) -> float:
 
 
 def in_new_process(work: Callable[..., Any], *arguments: object) -> Any:
-    """LayerCache that an earlier measurement freed would hide this one's."""
+    """Memory that an earlier measurement freed would hide this one's."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 

@@ -57,7 +57,7 @@ def table_row(run: Path) -> str:
 
 
 def main() -> None:
-    print("| Loss | Topology | States | Arcs | LayerCache, MB | Step, ms | AN4 WER | FSDD WER |")
+    print("| Loss | Topology | States | Arcs | Memory, MB | Step, ms | AN4 WER | FSDD WER |")
     print("|---|---" + "|--:" * 6 + "|")
     runs = (path.parent for path in Path(sys.argv[1]).glob("*/results.json"))
     for run in sorted(runs, key=lambda path: int(path.name)):

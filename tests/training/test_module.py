@@ -3,31 +3,27 @@ from dataclasses import replace
 
 import pytest
 import torch
-from mctrain.training.muon import MuonAdamW
-from mctrain.training.optimizer import OptimConfig
 from torchaudio.functional import rnnt_loss
 
 from mctrain.config.compose import load_config
+from mctrain.config.loss import LossConfig
 from mctrain.data.batch import Request
-from mctrain.models.recognizer import Recognizer
-from mctrain.prepare.setup import Setup
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
-from mctrain.training.objectives import LossConfig, Term, weighted_sum
+from mctrain.training.objectives import Term, weighted_sum
+from mctrain.training.optim import Cosine, MuonAdamW, Noam, WarmupStableDecay
 
 
 def build(overrides):
     """A module, and a function from (corpus number, row) pairs to a batch."""
-    config = load_config(overrides)
-    setup = Setup.prepare(config)
-    loader = MixDataModule(config, setup, 1).loader
-    torch.manual_seed(0)
+    data = MixDataModule(config := load_config(overrides))
+    corpora = data.prepared.corpora
 
     def batch(*places):
-        cuts = [setup.corpora[c].utterances(setup.corpora[c].rows[[r]])[0] for c, r in places]
-        return loader[Request(cuts)]
+        cuts = [corpora[c].utterances(corpora[c].rows[[r]])[0] for c, r in places]
+        return data.dataset[Request(cuts)]
 
-    return MultiCorpusModule(Recognizer(setup.spec), config), batch
+    return MultiCorpusModule.from_config(config, data), batch
 
 
 def test_each_row_gets_its_own_heads_loss(tiny):
@@ -45,7 +41,7 @@ def test_each_row_gets_its_own_heads_loss(tiny):
             logits, one.targets.int(), frames.int(), one.target_lengths.int(), blank=0
         )
     losses = module.training_step(batch(*places))["losses"]
-    torch.testing.assert_close({part.corpus: part.terms[0].value for part in losses}, expected)
+    torch.testing.assert_close({part.head: part.terms[0].losses.sum() for part in losses}, expected)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +49,7 @@ def test_each_row_gets_its_own_heads_loss(tiny):
 )
 def test_a_head_without_rows_or_weight_does_not_move(tiny, overrides, places):
     module, batch = build([*tiny, *overrides])
-    optimizer = module.configure_optimizers()
+    optimizer = module.configure_optimizers()["optimizer"]
     for rows in ([(0, 0), (1, 0)], places):  # the first step builds up momentum
         before = [[p.clone() for p in head.parameters()] for head in module.model.heads]
         optimizer.zero_grad()
@@ -79,14 +75,13 @@ def test_an_empty_transcript_has_the_loss_of_all_blanks(tiny):
     logits = head.join(
         head.encoder_projection(encoded[0, : frames[0]]), head.predictor(torch.tensor([-1, 0]))
     )
-    [losses] = module.validation_step(one)["losses"]
-    torch.testing.assert_close(losses.terms[0].value, -logits.log_softmax(-1)[:, 0].sum())
+    [losses] = module.losses(one, module.encode(one), 0)
+    torch.testing.assert_close(losses.terms[0].losses[0], -logits.log_softmax(-1)[:, 0].sum())
 
 
-def test_an_infinite_term_of_weight_zero_is_left_out():
-    assert (
-        weighted_sum([Term("a", torch.tensor(math.inf), 0), Term("b", torch.tensor(3.0), 2)]) == 6
-    )
+def test_a_term_of_weight_zero_and_a_row_with_no_path_are_left_out():
+    terms = [Term("a", torch.tensor([math.nan]), 0), Term("b", torch.tensor([3.0, math.inf]), 2)]
+    assert weighted_sum(terms) == 6
 
 
 def test_the_loss_warms_up():
@@ -96,9 +91,20 @@ def test_the_loss_warms_up():
     assert config.weights(900) == {"simple": 0.5, "pruned": 1}
 
 
-def test_the_learning_rate_rises_holds_and_falls():
-    config = OptimConfig(lr=1, warmup_steps=10, decay_share=0.5)
-    assert [config.learning_rate(step, step / 100) for step in (4, 30, 75, 100)] == [0.5, 1, 0.5, 0]
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        (WarmupStableDecay, {4: 0.5, 30: 1, 75: 0.5, 100: 0}),
+        (Cosine, {0: 0.1, 50: 0.5, 100: 0}),
+        (Noam, {4: 0.5, 9: 1, 39: 0.5}),
+    ],
+)
+def test_the_learning_rate_rises_and_falls(schedule, rates):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
+    scheduler = schedule(optimizer, warmup_steps=10)
+    for step, rate in rates.items():
+        scheduler.seek(step, step / 100)
+        assert optimizer.param_groups[0]["lr"] == pytest.approx(rate)
 
 
 def test_the_optimiser_is_torchs_muon_and_adamw():

@@ -7,15 +7,17 @@ import torch
 
 import mctrain
 from mctrain.config.compose import load_config
-from mctrain.config.heads import HeadConfig, MmiConfig
+from mctrain.config.heads import CtcConfig, HeadConfig, MmiConfig
+from mctrain.config.loss import LossConfig
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.graphs import TOPOLOGIES, ctc_topology, to_openfst_text
 from mctrain.models.ctc_output import CtcOutputSpec
 from mctrain.models.head import Head, HeadSpec
+from mctrain.models.objective import Rows
 from mctrain.prepare.setup import Setup
-from mctrain.training.objectives import LossConfig, Rows, Step, head_terms
+from mctrain.training.objectives import HeadRows, Step, head_terms, weighted_sum
 from tests.training.test_run import scalars
 
 CTC_ALONE = ["head.transducer.weight=0", "head.ctc.weight=1"]
@@ -34,6 +36,11 @@ def head_of(spec, **outputs):
     return head
 
 
+def terms_of(head, rows, settings=None, step=0):
+    part = HeadRows(head, settings or HeadConfig(ctc=CtcConfig(weight=1)), rows)
+    return head_terms({"x": part}, Step(step, LossConfig()))["x"]
+
+
 def frames(*units):
     return 30 * torch.eye(99)[list(units)][None], torch.tensor([len(units)])
 
@@ -43,17 +50,16 @@ def test_no_topology_lets_the_training_loss_below_zero(spec, name):
     head = head_of(spec, ctc=CtcOutputSpec(name))
     for units in [(5, 5, 5), (5, 0, 5), (5, 0, 0, 0, 5)]:
         rows = Rows(*frames(*units), None, torch.tensor([[5, 5]]), torch.tensor([2]))
-        [term] = head_terms(head, rows, Step(0, HeadConfig(), LossConfig()))
-        assert term.value > -1e-5
-    assert term.value < 1e-5
+        [term] = terms_of(head, rows)
+        assert term.losses > -1e-5
+    assert term.losses < 1e-5
 
 
-def test_an_impossible_row_is_counted_and_left_out(spec):
+def test_an_impossible_row_is_marked_and_left_out(spec):
     rows = Rows(*frames(5, 5, 5, 5), None, torch.tensor([[5, 5, 5]]), torch.tensor([3]))
-    [term] = head_terms(
-        head_of(spec, ctc=CtcOutputSpec("standard")), rows, Step(0, HeadConfig(), LossConfig())
-    )
-    assert (term.value, term.skipped) == (0, 1)
+    [term] = terms_of(head_of(spec, ctc=CtcOutputSpec("standard")), rows)
+    assert term.losses.isposinf().all()
+    assert weighted_sum([term]) == 0
 
 
 def test_mmi_starts_as_ctc(spec):
@@ -61,10 +67,10 @@ def test_mmi_starts_as_ctc(spec):
     rows = Rows(
         torch.zeros(1, 6, 99), torch.tensor([6]), None, torch.tensor([[5, 6]]), torch.tensor([2])
     )
-    settings = HeadConfig(mmi=MmiConfig(weight=1, warmup_steps=10))
+    settings = HeadConfig(ctc=CtcConfig(weight=1), mmi=MmiConfig(weight=1, warmup_steps=10))
     for step, same in [(9, True), (10, False)]:
-        ctc, mmi = head_terms(head, rows, Step(step, settings, LossConfig()))
-        assert torch.equal(ctc.value, mmi.value) == same
+        ctc, mmi = terms_of(head, rows, settings, step)
+        assert torch.equal(ctc.losses, mmi.losses) == same
 
 
 def test_each_output_decodes_through_its_own_graph(spec):

@@ -85,12 +85,12 @@ def test_a_run_folder_takes_a_longer_run_and_no_other(run, tiny, tmp_path):
     command = ["train", *tiny, f"run_dir={tmp_path}"]
     run(*command, "trainer.max_steps=1")
     before = weights(tmp_path)
-    assert "seed was 0, and is now 1" in run(*command, "seed=1", status=2).err
+    assert "encoder.width was" in run(*command, "encoder.width=16", status=2).err
     assert "heads.digits.ctc.weight" in run(*command, "heads.digits.ctc.weight=1", status=2).err
     with FileLock(tmp_path / ".lock"):
         assert "another run" in run(*command, status=2).err
     torch.testing.assert_close(weights(tmp_path), before, atol=0, rtol=0)
-    run(*command, "trainer.max_steps=3")
+    assert "seed" in run(*command, "trainer.max_steps=3", "seed=1").err
     assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 3
 
 
@@ -146,7 +146,7 @@ def test_unknown_tokens_stop_training_but_not_evaluation(run, tiny, speech, tmp_
     decoded = [
         json.loads(line) for line in (tmp_path / "out/hypotheses.jsonl").read_text().splitlines()
     ]
-    assert [line["reference"] for line in decoded] == ["GRÜSSE JÄGER"] * 24
+    assert [line["reference"] for line in decoded] == ["GRÜẞE JÄGER"] * 24
 
 
 @pytest.mark.parametrize(

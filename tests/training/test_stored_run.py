@@ -1,5 +1,6 @@
-"""A run folder that version 0.1.0 wrote. It is never regenerated."""
+"""Run folders that versions 0.1.0 and 0.2.0 wrote. They are never regenerated."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -28,13 +29,13 @@ def folder(speech, tmp_path, monkeypatch):
     return shutil.copytree(Path(__file__).with_name("run_of_0.1.0"), tmp_path / "run")
 
 
-def test_it_loads_reports_and_resumes_though_a_setting_is_retired(run, folder):
+def test_it_loads_reports_scores_and_resumes(run, folder):
     before = weights(folder)
     assert mctrain.load(folder).heads == ["digits"]
     run("report", folder, "--out", folder / "old.html")
     assert "digits" in (folder / "old.html").read_text()
-    config = folder / "config.yaml"
-    config.write_text(config.read_text().replace("optim:\n", "optim:\n  retired: 1\n"))
+    scored = run("eval", folder, "--data", "cuts.jsonl", "--json").out
+    assert [row["utterances"] for row in json.loads(scored)["corpora"].values()] == [24]
     assert "checkpoint is of step 4" in run("train", *SETTINGS, f"run_dir={folder}").err
     assert list(scalars(folder)["train/loss/digits"]) == [4, 6]
     after = weights(folder)
@@ -48,9 +49,30 @@ def test_a_config_that_is_not_ours_is_named(run, folder, text):
     assert "config.yaml is not" in run("train", *SETTINGS, f"run_dir={folder}", status=2).err
 
 
-@pytest.mark.parametrize(
-    "setting", ["encoder.streaming=true", "freeze_encoder=true", "optim.encoder_lr_scale=0.1"]
-)
-def test_a_newer_setting_cannot_be_changed_on_resuming(run, folder, setting):
-    printed = run("train", *SETTINGS, setting, f"run_dir={folder}", status=2).err
+def test_a_mistyped_key_in_the_stored_config_is_named(run, folder):
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace("optim:\n", "optim:\n  warmup: 1\n"))
+    assert "optim.warmup" in run("train", *SETTINGS, f"run_dir={folder}", status=2).err
+
+
+def test_a_run_of_version_2_scores_as_it_did_and_goes_on_as_it_would_have(run, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("run_of_0.2.0"), tmp_path / "run")
+    stored = json.loads((folder / "results.json").read_text())["corpora"]["digits"]
+    for model in (folder, *(folder / "checkpoints").iterdir()):
+        scored = json.loads(run("eval", model, "--json").out)["corpora"]["digits"]
+        for key in ("utterances", "words", "characters", "errors"):
+            assert scored[key] == stored[key]
+    assert "of step 12" in run("train", f"run_dir={folder}", "trainer.max_steps=14").err
+    last = torch.load(folder / "checkpoints/last.ckpt")["weights"]
+    expected = torch.load(Path(__file__).with_name("weights_of_0.2.0_two_steps_later.pt"))
+    actual = torch.cat([values.flatten() for values in last.values()])
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+    assert list(scalars(folder)["train/loss/digits"]) == [6, 12, 14]
+
+
+@pytest.mark.parametrize("setting", ["encoder.streaming=true", "encoder.half_rate_layers=1"])
+def test_a_newer_setting_of_the_model_cannot_be_changed_on_resuming(run, folder, setting):
+    printed = run(
+        "train", *SETTINGS, "encoder.layers=3", setting, f"run_dir={folder}", status=2
+    ).err
     assert f"{setting.partition('=')[0]} was" in printed

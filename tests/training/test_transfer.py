@@ -102,7 +102,14 @@ def test_a_head_that_is_listed_but_not_trained_gains_nothing(run, untrained, tin
     source = untrained("head.transducer.weight=0", "head.ctc.weight=1")
     shares = "corpora.digits.weight=0", "corpora.commands.weight=1"
     printed = run(
-        "train", *tiny, *shares, f"init_from={source}", "trainer.max_steps=1", f"run_dir={tmp_path}"
+        "train",
+        *tiny[:2],
+        *tiny[4:],
+        *shares,
+        "head.transducer.weight=1",
+        f"init_from={source}",
+        "trainer.max_steps=1",
+        f"run_dir={tmp_path}",
     )
     assert "Head commands gains new outputs: transducer" in printed.err
     assert [list(head.outputs) for head in mctrain.load(tmp_path).network.heads] == [
