@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -67,7 +68,7 @@ def _fixed_settings(spec: ModelSpec, heads: set[str]) -> dict[str, Any]:
 
 
 def _head_settings(head: HeadSpec) -> Settings:
-    return {"text": vars(head.text), "objectives": head.objectives} | output_settings(head)
+    return {"text": asdict(head.text), "objectives": head.objectives} | output_settings(head)
 
 
 def output_settings(head: HeadSpec) -> Settings:

@@ -63,6 +63,8 @@ def over_stored(
         f"{key}={_shown(value)} (a new run would have {_shown(unused)})"
         for key, value, unused in differences(stored, composed)
         if not is_under(key, _OF_THIS_MACHINE)
+        and lookup(stored, key) is not ABSENT  # a newer setting, which takes its default
+        and (value or unused is not None)
     ]
     note = f"The run keeps its stored {listed(kept)}. To change a setting, type it"
     return stored, [note] if kept else []
@@ -86,7 +88,16 @@ def _effective(leaves: dict[str, Any], key: str) -> Any:
     """A head that does not set a key follows `head`."""
     if key not in leaves and key.startswith("heads."):
         key = f"head.{key.split('.', 2)[-1]}"
-    return leaves.get(key)
+    return _without_nulls(leaves.get(key))
+
+
+def _without_nulls(value: Any) -> Any:
+    """A stored source lists the keys that a typed one leaves out."""
+    if isinstance(value, list):
+        return list(map(_without_nulls, value))
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return value
 
 
 def _shown(value: object) -> str:

@@ -1,8 +1,8 @@
 """What the rest of the program asks of an encoder."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -37,7 +37,8 @@ class EncoderConfig(ABC):
 
     def settings(self) -> dict[str, Any]:
         """Its fields as a config has them, which is without those that `resolved` fills in."""
-        return dict(vars(self))
+        # `vars` would miss the defaults of fields that an older checkpoint does not have.
+        return asdict(cast(Any, self))
 
     def resolved(self) -> Self:
         """With all that `build` needs, where some of it is first fetched from elsewhere."""

@@ -63,7 +63,9 @@ def check_outputs(
         is_run = False
     if not is_run:  # a run's own config.yaml may have been edited, and its edits are in effect
         outputs = [*outputs, folder / CONFIG, folder / METRICS]
-    is_unrecorded = is_run and not (folder / RECORD).exists()
+    # A run of format 1 has no id, and its folder may have a record of other commands' files only.
+    has_id = is_run and _RUN_ID.search((folder / CONFIG).read_text("utf-8"))
+    is_unrecorded = is_run and not (has_id and (folder / RECORD).exists())
     OutputGuard("train", folder, inputs, overwrite, adopt=is_unrecorded).check(outputs)
 
 
@@ -128,7 +130,9 @@ def claim_folder(config: Config, run_id: str | None, step: int, seen: list[int])
 
 def _has(settings: dict[str, Any], key: str) -> bool:
     """A setting that is newer than a stored run has not changed. In open sections, any key has."""
-    section, _, _ = key.partition(".")
+    section, _, rest = key.partition(".")
+    if section == "heads" and ".objectives." not in key:
+        return _has(settings, f"head.{rest.partition('.')[2]}")
     if section in ("corpora", "trainer", "callbacks", "optimizer", "scheduler", "logger", "heads"):
         return bool(settings)
     return key in flattened({section: settings[section]}) if section in settings else False

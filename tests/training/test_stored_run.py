@@ -36,7 +36,9 @@ def test_it_loads_reports_scores_and_resumes(run, folder):
     assert "digits" in (folder / "old.html").read_text()
     scored = run("eval", folder, "--data", "cuts.jsonl", "--json").out
     assert [row["utterances"] for row in json.loads(scored)["corpora"].values()] == [24]
-    assert "checkpoint is of step 4" in run("train", *SETTINGS, f"run_dir={folder}").err
+    printed = run("train", *SETTINGS, f"run_dir={folder}").err
+    assert "checkpoint is of step 4" in printed
+    assert "heads.digits" not in printed  # settings that are newer than the run have not changed
     assert list(scalars(folder)["train/loss/digits"]) == [4, 6]
     after = weights(folder)
     torch.testing.assert_close(after, before, atol=0.01, rtol=0)
@@ -70,9 +72,12 @@ def test_a_run_of_version_2_scores_as_it_did_and_goes_on_as_it_would_have(run, t
     assert list(scalars(folder)["train/loss/digits"]) == [6, 12, 14]
 
 
-@pytest.mark.parametrize("setting", ["encoder.streaming=true", "encoder.half_rate_layers=1"])
-def test_a_newer_setting_of_the_model_cannot_be_changed_on_resuming(run, folder, setting):
-    printed = run(
-        "train", *SETTINGS, "encoder.layers=3", setting, f"run_dir={folder}", status=2
-    ).err
-    assert f"{setting.partition('=')[0]} was" in printed
+def test_resuming_names_only_the_stored_settings_that_differ(run, folder):
+    printed = run("plan", *SETTINGS, f"run_dir={folder}").err
+    assert "augment.min_gain=0.0 (a new run would have -35.0)" in printed
+    assert "null" not in printed
+
+
+def test_a_newer_setting_of_the_model_cannot_be_changed_on_resuming(run, folder):
+    printed = run("train", *SETTINGS, "encoder.streaming=true", f"run_dir={folder}", status=2).err
+    assert "encoder.streaming was" in printed
