@@ -22,6 +22,7 @@ from mctrain.training.lightning_internals import set_progress
 from tests.kernels.counting import counting
 
 TENSORS_A_LAUNCH = 30  # the fewest that one kernel of a foreach or fused operator takes
+FEATURE_LAUNCHES = 59  # from audio with noise. This batch comes with its features.
 CASTS_A_LINEAR = 6  # under autocast: its input, weight and bias, there and back
 
 
@@ -38,7 +39,7 @@ class ListOperators(TorchDispatchMode):
         self.launches = launches
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if args and isinstance(args[0], list) and torch.is_tensor(first := args[0][0]):
+        if args and isinstance(args[0], list) and args[0] and torch.is_tensor(first := args[0][0]):
             more = math.ceil(len(args[0]) / TENSORS_A_LAUNCH) - 1
             self.launches += [f"{operator.overloadpacket.__name__} again"] * more * first.is_meta
         return operator(*args, **(kwargs or {}))
@@ -114,6 +115,7 @@ def steps(tiny, tmp_path, monkeypatch):
         strategy=SingleDeviceStrategy("meta", MetaAccelerator()),
         callbacks=[Mark(), ProgressDisplay(), FinalModel(tmp_path), Checkpoints(tmp_path)],
         max_steps=1000,
+        limit_val_batches=0,
         max_time={"hours": 1},
         logger=False,
         enable_checkpointing=False,
@@ -139,8 +141,7 @@ def test_a_step_of_two_heads_never_waits_and_launches_little_beside_three_graphs
         assert not waits
         assert launches.count("replay") == 3
     usual = Counter(steps[0][0])
-    assert usual.total() <= 400, usual
-    print(usual.total(), usual)
+    assert usual.total() + FEATURE_LAUNCHES <= 400, usual
 
 
 @pytest.mark.parametrize("width", [72, 128])
