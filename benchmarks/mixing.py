@@ -214,9 +214,8 @@ def main() -> None:
     torch.set_num_threads(1)
     with TemporaryDirectory() as scratch:
         folder = Path(scratch) / str(CUTS)
-        for cuts in (CUTS, 10 * CUTS):
-            write_manifests(Path(scratch) / str(cuts), cuts)
-            in_new_process(measure_indexing, Path(scratch) / str(cuts), cuts)
+        write_manifests(folder, CUTS)
+        in_new_process(measure_indexing, folder, CUTS)
         for label, source in write_listings(Path(scratch, "listings"), 1_000_000).items():
             for start in ("first", "second"):
                 in_new_process(measure_start, f"{label}, {start} start", source)

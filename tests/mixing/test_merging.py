@@ -60,8 +60,8 @@ def test_sizes_past_max_seconds_are_struck():
 
 def test_padding_never_moves_an_example_to_another_rule():
     planner = make_planner([np.repeat([1.92, 1.93], 8)], size_rules="128=8/256=4")
-    found = sorted((batch.frames.max(), len(batch)) for batch in batches(planner.plan(0)))
-    assert found == [(192, 8), (193, 4), (193, 4)]
+    shapes = sorted((batch.frames.max(), len(batch)) for batch in batches(planner.plan(0)))
+    assert shapes == [(192, 8), (193, 4), (193, 4)]
 
 
 @pytest.mark.parametrize(("waiting", "ranks"), [(15, 1), (16, 2)])

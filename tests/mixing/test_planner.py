@@ -134,9 +134,9 @@ def test_copies_of_a_cut_go_to_different_batches_all_over_the_epoch(speeds):
     for step, batch in enumerate(batches(plan)):
         for row in batch.row[batch.corpus == 0]:
             steps[row].append(step)
-    for own in steps.values():
-        assert len(own) == len(set(own)) >= 20
-        assert np.diff([0, *own, plan.steps]).max() < plan.steps / 3
+    for places in steps.values():
+        assert len(places) == len(set(places)) >= 20
+        assert np.diff([0, *places, plan.steps]).max() < plan.steps / 3
 
 
 def test_cuts_are_filtered_at_their_worst_speed_and_counted_once():

@@ -34,8 +34,8 @@ def test_without_weights_all_corpora_run_out_together(unit):
     ],
 )
 def test_an_epoch_ends_as_asked_with_exact_shares(mix, total):
-    found = epoch_seconds(3, weights=[1, 3], mix=mix)
-    np.testing.assert_allclose(found, [0.25 * total, 0.75 * total], atol=ONE_CUT)
+    got = epoch_seconds(3, weights=[1, 3], mix=mix)
+    np.testing.assert_allclose(got, [0.25 * total, 0.75 * total], atol=ONE_CUT)
 
 
 def test_the_named_corpus_is_seen_exactly_once_in_any_epoch():
