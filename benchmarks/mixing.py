@@ -37,6 +37,7 @@ from mctrain.training.datamodule import MixDataModule
 
 CPU = torch.device("cpu")
 CUTS, MAX_SECONDS, WORDS_PER_SECOND = 200_000, 600, 2.7
+MANY_CUTS = 100_000_000
 
 
 def durations(cuts: int) -> dict[str, np.ndarray]:
@@ -219,11 +220,10 @@ def main() -> None:
         for label, source in write_listings(Path(scratch, "listings"), 1_000_000).items():
             for start in ("first", "second"):
                 in_new_process(measure_start, f"{label}, {start} start", source)
-        for cuts in (10_000_000, 100_000_000):
-            for name, lengths in durations(1_000_000).items():
-                write_columns(folder / str(cuts) / name, lengths, cuts // 1_000_000)
-            for share in (0, 0.9):
-                in_new_process(measure_scale, folder, cuts, share)
+        for name, lengths in durations(MANY_CUTS // 100).items():
+            write_columns(folder / str(MANY_CUTS) / name, lengths, 100)
+        for share in (0, 0.9):
+            in_new_process(measure_scale, folder, MANY_CUTS, share)
         measure_worker(folder)
         print()
         compare_samplers(folder)
