@@ -14,10 +14,11 @@ class LossConfig(PrunedLossConfig):
     variant: str = "modified"  # a token takes a frame, as it does in search
     simple_weight: float = 0.5  # after the warm-up
     warmup_steps: int = 500
+    sigma: float = 0.0  # taken off each arc of a TDT, which favours long durations
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("simple_weight", "warmup_steps"):
+        for name in ("simple_weight", "warmup_steps", "sigma"):
             require(0 <= getattr(self, name) < math.inf, name, "0 or more", getattr(self, name))
 
     def weights(self, step: int) -> dict[str, float]:

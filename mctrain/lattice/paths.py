@@ -1,5 +1,6 @@
 """The exact best path of each transcript, by the kernels of the losses in the max semiring."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -36,33 +37,44 @@ def transducer_paths(
     frame_lengths: Tensor,
     target_lengths: Tensor,
     variant: str = "regular",
+    durations: Sequence[int] = (),
 ) -> list[TokenPath | None]:
     """From `arcs` (2,B,T,R): the log-probabilities of blank and of the next token in each cell.
 
     Without `ranges`, R is U+1. An utterance that has no path gives None.
+    A TDT has no `ranges`, and its `arcs` (2+D,B,T,U+1) go on with those of its `durations`.
     """
-    check_floats("arcs", arcs, "2,B,T,R", 2, None, None, None)
-    blank, symbol = arcs
+    check_floats(
+        "arcs", arcs, "2+D,B,T,R" if durations else "2,B,T,R", 2 + len(durations), None, None, None
+    )
+    if durations and ranges is not None:
+        raise ValueError("ranges must be None with durations, whose arcs have all positions")
+    (blank, symbol), duration = arcs[:2], arcs[2:].movedim(0, 3)
     tokens = (
         blank.shape[2] - 1 if ranges is None else max(int(ranges.max()), int(target_lengths.max()))
     )
     any_targets = torch.ones(len(blank), tokens, dtype=torch.int64)
     band = Band.full(blank, 2, any_targets, frame_lengths, target_lengths)
     band = band if ranges is None else band.pruned(ranges, blank.shape[2])
-    recursion = Recursion(variant, 0.0)
-    losses, best = recursion.run(band, blank, symbol, best_only=True)
+    recursion = Recursion(variant, 0.0, tuple(durations))
+    losses, best = recursion.run(band, blank, symbol, True, duration)
     blanks, cells = (flow.nonzero(as_tuple=True) for flow in best.score_gradients())
+    last_frames = cells[1]
+    if best.durations is not None:
+        moves = torch.tensor(durations, device=blank.device)[best.durations[cells].argmax(1)]
+        last_frames = last_frames + (moves - 1).clamp(min=0)
     del best
     worst = torch.full_like(losses, torch.inf)
     for scores, taken in ((blank, blanks), (symbol, cells)):
         worst.scatter_reduce_(0, taken[0], scores[taken], "amin")
-    posteriors = recursion.run(band, blank, symbol)[1].symbol[cells]
+    posteriors = recursion.run(band, blank, symbol, duration=duration)[1].symbol[cells]
     bounds = cells[0].bincount(minlength=len(blank)).cumsum(0).tolist()
-    columns = (np.split(c.cpu().numpy(), bounds) for c in (cells[1], symbol[cells], posteriors))
+    values = cells[1], last_frames, symbol[cells], posteriors
+    columns = (np.split(column.cpu().numpy(), bounds) for column in values)
     rows = zip(losses.tolist(), worst.tolist(), *columns, strict=False)
     return [
-        TokenPath(frames, frames, log_probs, shares, -loss, lowest) if np.isfinite(loss) else None
-        for loss, lowest, frames, log_probs, shares in rows
+        TokenPath(frames, lasts, log_probs, shares, -loss, lowest) if np.isfinite(loss) else None
+        for loss, lowest, frames, lasts, log_probs, shares in rows
     ]
 
 

@@ -1,11 +1,13 @@
-"""Transducer losses (full, simple, pruned, and with the joiner fused in), CTC and LF-MMI.
+"""Transducer losses (full, simple, pruned, TDT, and with the joiner fused in), CTC and LF-MMI.
 
-Axes: B utterances, T frames, U tokens, V vocabulary (blank is 0), R band width, J joiner width.
+Axes: B utterances, T frames, U tokens, V vocabulary (blank is 0), R band width, J joiner width,
+D durations.
 """
 
+from mctrain.losses.any_joiner import JoinerLosses, transducer_loss
 from mctrain.losses.bounds import prune_ranges
 from mctrain.losses.ctc import Denominator, ctc_loss, mmi_loss
-from mctrain.losses.from_logits import pruned_rnnt_loss, rnnt_loss
+from mctrain.losses.from_logits import pruned_rnnt_loss, rnnt_loss, tdt_loss
 from mctrain.losses.fused import fused_pruned_rnnt_loss
 from mctrain.losses.recursion import Occupancy
 from mctrain.losses.simple import simple_rnnt_loss
@@ -20,6 +22,7 @@ from mctrain.losses.step import (
 __all__ = [
     "Denominator",
     "HeadInputs",
+    "JoinerLosses",
     "Occupancy",
     "PrunedLossConfig",
     "StepLosses",
@@ -32,4 +35,6 @@ __all__ = [
     "pruned_rnnt_loss",
     "rnnt_loss",
     "simple_rnnt_loss",
+    "tdt_loss",
+    "transducer_loss",
 ]

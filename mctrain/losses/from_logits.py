@@ -1,18 +1,19 @@
-"""The full and the pruned loss, from the logits of any joiner."""
+"""The full, the pruned and the TDT loss, from the logits of any joiner."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from mctrain import kernels
-from mctrain.kernels.autograd import with_backward
+from mctrain.kernels.autograd import Gradients, with_backward
 from mctrain.kernels.compiling import opaque
 from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band, check_ranges
 from mctrain.losses.recursion import Recursion
 from mctrain.losses.reduction import reduce
-from mctrain.tensor_checks import check_floats, check_integers
+from mctrain.tensor_checks import check_device, check_floats, check_integers
 
 
 def rnnt_loss(
@@ -31,9 +32,7 @@ def rnnt_loss(
     `modified` or `constrained`. `delay_penalty` favours early tokens.
     `reduction` is `none` or `sum`.
     """
-    check_floats("logits", logits, "B,T,U+1,V", None, None, None, None)
-    check_integers("targets", targets, "B,U", len(logits), None)
-    check_floats("logits", logits, "B,T,U+1,V", None, None, targets.shape[1] + 1, None)
+    _check_full(logits, targets)
     indices = None, targets, frame_lengths, target_lengths
     return reduce(_band_loss(logits, indices, Recursion(variant, delay_penalty)), reduction)
 
@@ -60,6 +59,48 @@ def pruned_rnnt_loss(
     return reduce(_band_loss(logits, indices, Recursion(variant, delay_penalty)), reduction)
 
 
+def tdt_loss(
+    logits: Tensor,
+    duration_logits: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    durations: Sequence[int],
+    sigma: float = 0.0,
+    delay_penalty: float = 0.0,
+    reduction: str = "none",
+) -> Tensor:
+    """Return a token-and-duration transducer's loss (B), from `logits` (B,T,U+1,V).
+
+    `duration_logits` (B,T,U+1,D) are of the `durations`, such as (0, 1, 2, 3, 4), and are
+    normalised apart. `sigma` is taken off each token's log-probability, which favours long
+    durations. The other arguments are those of `rnnt_loss`.
+    """
+    if not durations:
+        raise ValueError("durations must hold at least one number of frames; got none")
+    recursion = Recursion("regular", delay_penalty, tuple(durations), sigma)
+    _check_full(logits, targets)
+    check_floats("duration_logits", duration_logits, "B,T,U+1,D", *logits.shape[:3], len(durations))
+    check_device(logits.device, duration_logits=duration_logits)
+    band = Band.full(logits, logits.shape[3], targets, frame_lengths, target_lengths)
+    labels, (blank, symbol, normaliser) = _arcs(logits.detach(), band)
+    duration = duration_logits.where(labels[..., None] >= 0, 0).log_softmax(3, dtype=blank.dtype)
+    losses, occupancy = recursion.run(band, blank, symbol, duration=duration.detach())
+
+    def backward(upstream: Tensor, visits: Tensor, *saved: Tensor) -> Gradients:
+        return [*_logit_gradients(upstream, *saved), -visits * upstream[:, None, None, None]]
+
+    saved = occupancy.durations, logits, labels, normaliser, *occupancy.score_gradients()
+    return reduce(with_backward(losses, [logits, duration], backward, saved), reduction)
+
+
+def _check_full(logits: Tensor, targets: Tensor) -> None:
+    check_floats("logits", logits, "B,T,U+1,V", None, None, None, None)
+    check_integers("targets", targets, "B,U", len(logits), None)
+    check_floats("logits", logits, "B,T,U+1,V", None, None, targets.shape[1] + 1, None)
+
+
 def _band_loss(logits: Tensor, indices: tuple[Tensor | None, ...], recursion: Recursion) -> Tensor:
     losses, *saved = _logit_loss(logits, *indices, recursion.variant, recursion.delay_penalty)
     return with_backward(losses, [logits], _logit_gradients, [logits, *saved])
@@ -84,9 +125,7 @@ def _logit_loss(
     """Return the losses, and each cell's label, normaliser and two weights."""
     band = Band.full(logits, logits.shape[3], targets, frame_lengths, target_lengths)
     band = band if ranges is None else band.pruned(ranges)
-    labels = _cell_labels(band)
-    scores = band.kernels.arc_scores(_rows(logits), labels.flatten())
-    blank, symbol, normaliser = scores.view(3, *labels.shape)
+    labels, (blank, symbol, normaliser) = _arcs(logits, band)
     losses, occupancy = Recursion(variant, delay_penalty).run(band, blank, symbol)
     return [losses, labels, normaliser, *occupancy.score_gradients()]
 
@@ -104,6 +143,12 @@ def _logit_gradients(
     backend = kernels.kernels_for(logits.device)
     grad = backend.logit_gradients(_rows(logits), *map(torch.flatten, columns))
     return [grad.view(logits.shape).to(logits.dtype)]
+
+
+def _arcs(logits: Tensor, band: Band) -> tuple[Tensor, Tensor]:
+    """Return each cell's label (B,T,R), and its `arc_scores` (3,B,T,R)."""
+    labels = _cell_labels(band)
+    return labels, band.kernels.arc_scores(_rows(logits), labels.flatten()).view(3, *labels.shape)
 
 
 def _rows(logits: Tensor) -> Tensor:

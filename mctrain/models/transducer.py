@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mctrain.errors import require
+from mctrain.losses import JoinerLosses, transducer_loss
+from mctrain.losses.cells import ACTIVATIONS
 from mctrain.losses.recursion import VARIANTS
 from mctrain.models.predictors import LstmPredictor, Predictor, StatelessPredictor
 from mctrain.tensor_checks import check_choice
 from mctrain.text import BLANK
 
-ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
 MAX_SYMBOLS = 10  # on one frame, where a token may take no time
 _BLANK_ODDS = 8
 _MAX_DURATION = 32
@@ -56,7 +58,8 @@ class Transducer(nn.Module):
 
     def __init__(self, encoder_width: int, vocabulary: int, spec: TransducerSpec) -> None:
         super().__init__()
-        self.spec, self.variant, self.durations = spec, spec.variant, spec.durations
+        self.spec, self.durations = spec, spec.durations
+        self.variant = "regular" if spec.durations else spec.variant  # a TDT has its own rules
         width = spec.width
         self.encoder_projection = nn.Linear(encoder_width, width)
         if spec.lstm_layers:
@@ -74,11 +77,26 @@ class Transducer(nn.Module):
 
     def hidden(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
         """(..., J) and (..., J) -> (..., J): the input of `joiner` and `duration_joiner`."""
-        return ACTIVATIONS[self.spec.activation](encoder_out + predictor_out)
+        return ACTIVATIONS[self.spec.activation].apply(encoder_out + predictor_out)
 
     def join(self, encoder_out: Tensor, predictor_out: Tensor) -> Tensor:
         """(..., J) and (..., J) -> (..., V) logits. Training has this fused into the loss."""
         return self.joiner(self.hidden(encoder_out, predictor_out))
+
+    def losses(
+        self, encoder_out: Tensor, predictor_out: Tensor, *transcripts: Tensor, **options: Any
+    ) -> JoinerLosses:
+        """`transducer_loss` of this joiner, which is also given `transcripts` and `options`."""
+        return transducer_loss(
+            encoder_out,
+            predictor_out,
+            *transcripts,
+            joiner=self.joiner,
+            activation=self.spec.activation,
+            duration_joiner=self.duration_joiner if self.durations else None,
+            durations=self.durations,
+            **options,
+        )
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from mctrain.graphs import ctc_topology, total_scores
 from mctrain.kernels import gpu
 from mctrain.kernels.trie import TrieTables
-from mctrain.losses import ctc_loss, rnnt_loss, simple_rnnt_loss
+from mctrain.losses import ctc_loss, rnnt_loss, simple_rnnt_loss, tdt_loss
 from tests.kernels.counting import counting
 from tests.losses.problems import Problem
 
@@ -29,6 +29,8 @@ def transducers(shapes, dtype):
     (step.simple + step.pruned + full + problem.fused(step.ranges, reduction="sum")).backward()
     ctc_loss(problem.am_and_lm()[0], *problem.transcripts).sum().backward()
     simple_rnnt_loss(*problem.am_and_lm(), *problem.transcripts, lm_scale=0.25)
+    logits = problem.logits()
+    tdt_loss(logits, logits[..., :3], *problem.transcripts, durations=(0, 1, 2))
 
 
 def graphs_and_paths(shapes, dtype):
@@ -38,6 +40,7 @@ def graphs_and_paths(shapes, dtype):
         total_scores(ctc_topology("eesen", 500), scores.requires_grad_(), frames, semiring)
     gpu.forward_backward(scores, scores, None, frames.to("meta"), frames.to("meta"), 7, False, True)
     nodes = frames.to("meta")
+    gpu.duration_forward_backward(scores, scores, scores[..., None], nodes, nodes, nodes, True)
     trie = TrieTables(nodes, nodes, scores.float(), nodes, scores.float(), -1.0 * len(frames))
     gpu.trie_step(trie, nodes, nodes), gpu.trie_expand(trie, nodes, len(frames))
 

@@ -44,6 +44,6 @@ def test_every_kernel_compiles_once_for_sm_80_and_sm_90_and_spills_no_register()
     names = re.findall(r"@kernel\(.*\)\ndef (\w+)", sources)
     report = python("tests.kernels.compile_ahead", "80", "90", interpret=False)
     binaries = [line.split() for line in report.splitlines()]
-    assert len(names) == 19
+    assert len(names) == 21
     assert {(name, sm) for name, sm, *_ in binaries} == set(product(names, ("80", "90")))
     assert [row for row in binaries if row[3] != "0"] == []

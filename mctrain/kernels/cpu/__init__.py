@@ -1,6 +1,7 @@
 """The kernels for CPUs, in numba. `mctrain.kernels.reference` documents each of them."""
 
 from mctrain.kernels.cpu.ctc import ctc_sums
+from mctrain.kernels.cpu.durations import duration_forward_backward
 from mctrain.kernels.cpu.graph import graph_sums
 from mctrain.kernels.cpu.joiner import joiner_hidden, joiner_hidden_backward, significant_cells
 from mctrain.kernels.cpu.projection import Projections, storage_dtype
@@ -27,6 +28,7 @@ __all__ = [
     "band_cells",
     "band_starts",
     "ctc_sums",
+    "duration_forward_backward",
     "forward_backward",
     "gather_rows",
     "graph_sums",

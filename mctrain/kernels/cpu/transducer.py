@@ -16,7 +16,7 @@ from mctrain.kernels.cpu.launch import kernel, serial
 
 # An occupancy this small is dropped, before it can become a slow denormal in a later product.
 _NEGLIGIBLE = 1e-18
-_LOG_NEGLIGIBLE = math.log(_NEGLIGIBLE)
+LOG_NEGLIGIBLE = math.log(_NEGLIGIBLE)
 
 
 def forward_backward(
@@ -66,9 +66,9 @@ def _merge(by_blank: float, by_symbol: float, best_only: bool) -> tuple[float, f
     if by_symbol == -np.inf:
         return by_blank, 0.0
     gap = by_symbol - by_blank
-    if gap < _LOG_NEGLIGIBLE or (best_only and gap <= 0):
+    if gap < LOG_NEGLIGIBLE or (best_only and gap <= 0):
         return by_blank, 0.0
-    if gap > -_LOG_NEGLIGIBLE or (best_only and gap > 0):
+    if gap > -LOG_NEGLIGIBLE or (best_only and gap > 0):
         return by_symbol, 1.0
     ratio = math.exp(-abs(gap))
     if gap > 0:
@@ -138,12 +138,12 @@ def _backward(
                 by_blank = leaving
                 node = by_blank + by_symbol
                 before, below = node * (1 - share), node * share
-            blank_flow[t, r], symbol_flow[t, r] = _significant(by_blank), by_symbol
-            flow[start + r], by_symbol = _significant(before), _significant(below)
+            blank_flow[t, r], symbol_flow[t, r] = significant(by_blank), by_symbol
+            flow[start + r], by_symbol = significant(before), significant(below)
 
 
 @serial
-def _significant(flow: float) -> float:
+def significant(flow: float) -> float:
     return 0.0 if flow < _NEGLIGIBLE else flow
 
 

@@ -4,6 +4,7 @@ None of them reads a value back to the host. Matrix products are left to cuBLAS.
 """
 
 from mctrain.kernels.gpu.ctc import ctc_sums
+from mctrain.kernels.gpu.durations import duration_forward_backward
 from mctrain.kernels.gpu.graph import graph_sums, graph_viterbi
 from mctrain.kernels.gpu.joiner import band_cells, joiner_hidden, joiner_hidden_backward
 from mctrain.kernels.gpu.rows import gather_rows, scatter_rows
@@ -31,6 +32,7 @@ __all__ = [
     "band_cells",
     "band_starts",
     "ctc_sums",
+    "duration_forward_backward",
     "forward_backward",
     "gather_rows",
     "graph_sums",

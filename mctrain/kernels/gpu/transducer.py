@@ -56,7 +56,7 @@ def _from_lane(scores, lane, LANES: tl.constexpr):
 
 
 @triton.jit
-def _logaddexp(a, b, dtype: tl.constexpr):
+def logaddexp(a, b, dtype: tl.constexpr):
     gap = tl.where(a == b, 0.0, tl.abs(a - b)).to(dtype)
     return tl.maximum(a, b) + tl.log(1 + tl.exp(-gap))
 
@@ -89,7 +89,7 @@ def _forward(
         if BEST:
             alpha = tl.maximum(by_blank, by_symbol, propagate_nan=tl.PropagateNan.ALL)
         else:
-            alpha = _logaddexp(by_blank, by_symbol, stay.dtype)
+            alpha = logaddexp(by_blank, by_symbol, stay.dtype)
     total = tl.sum(tl.where(u == tokens, alpha, 0.0))
     tl.store(totals + b, total)
     tl.store(losses + b, -total)
@@ -133,7 +133,7 @@ def _backward(
             before = alpha - total
         tl.store(blank_flow + cells, tl.exp((before + by_blank).to(stay.dtype)), inside)
         tl.store(symbol_flow + cells, tl.exp((before + by_symbol).to(stay.dtype)), inside)
-        beta = _logaddexp(by_blank, by_symbol, stay.dtype)
+        beta = logaddexp(by_blank, by_symbol, stay.dtype)
 
 
 def band_starts(

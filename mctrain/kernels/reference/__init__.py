@@ -1,6 +1,7 @@
 """The kernels in plain PyTorch: slow, for any device, and the definition of the others."""
 
 from mctrain.kernels.reference.ctc import ctc_sums
+from mctrain.kernels.reference.durations import duration_forward_backward
 from mctrain.kernels.reference.graph import graph_sums, graph_trace, graph_viterbi, place_trellis
 from mctrain.kernels.reference.joiner import (
     band_cells,
@@ -31,6 +32,7 @@ __all__ = [
     "band_cells",
     "band_starts",
     "ctc_sums",
+    "duration_forward_backward",
     "forward_backward",
     "gather_rows",
     "graph_sums",
