@@ -31,6 +31,7 @@ MAX_SECONDS = 1200
 # Frames times tokens, which memory follows. A transducer keeps several values for each.
 _MAX_CELLS, _MAX_TRANSDUCER_CELLS = 150_000_000, 35_000_000
 _LOGITS_AT_ONCE = 2**21
+_PRETRAINED_BAND = 12  # with its thousands of tokens, all cells would cost as much as the encoder
 _BATCHES_AT_ONCE = 4  # of the encoder's
 
 
@@ -73,6 +74,8 @@ class Aligner:
             raise UserError("its text has no words.")
         cells = round(seconds / self.model.encoder.frame_seconds) * len(transcript.tokens)
         limit = _MAX_TRANSDUCER_CELLS if isinstance(self.output, Transducer) else _MAX_CELLS
+        if isinstance(self.output, Transducer) and self.output.durations:
+            limit //= len(self.output.durations)
         if cells > limit:
             raise UserError(
                 f"its frames times its tokens are {cells:,}, and the limit is {limit:,}. Split it."
@@ -119,10 +122,15 @@ class Aligner:
         lengths = batch.lengths, torch.tensor(list(map(len, tokens)))
         is_wildcard = targets == (wildcard := self.head.tokenizer.unknown)
         if isinstance(output, Transducer):
-            arcs = _all_arcs(output, batch.frames, targets.to(device))
+            sides = output.encoder_projection(batch.frames), output.predictor.along(targets)
+            if output.spec.has_simple or is_wildcard.any():
+                arcs = _all_arcs(output, *sides, targets.to(device))
+            else:
+                rules = {"band": _PRETRAINED_BAND, "variant": output.variant}
+                arcs = output.losses(*sides, targets, *lengths, **rules).arcs
             if is_wildcard.any():
                 free_wildcard_arcs(arcs, is_wildcard.to(device))
-            return transducer_paths(arcs, None, *lengths, output.variant)
+            return transducer_paths(arcs, None, *lengths, output.variant, output.durations)
         log_probs, prior = output(batch.frames), None
         if isinstance(output, Timing):
             loudness = pad_sequence([self.model.frontend.loudness(i.inputs) for i in items], True)
@@ -138,15 +146,18 @@ class Aligner:
         return [path and without_wildcard_score(path, *rest) for path, *rest in columns]
 
 
-def _all_arcs(model: Transducer, encoded: Tensor, targets: Tensor) -> Tensor:
-    """(2, B, T, U+1): the unpruned lattice, whose logits are never all held at once."""
-    encoder_out = model.encoder_projection(encoded)
-    predictor_out = model.predictor(model.predictor.contexts(targets))[:, None]
-    labels, arc_scores = pad(targets, (0, 1))[:, None], kernels_for(encoded.device).arc_scores
-    arcs = encoded.new_empty(2, *encoded.shape[:2], labels.shape[2])
+def _all_arcs(
+    model: Transducer, encoder_out: Tensor, predictor_out: Tensor, targets: Tensor
+) -> Tensor:
+    """(2+D, B, T, U+1): the unpruned lattice, whose logits are never all held at once."""
+    labels, arc_scores = pad(targets, (0, 1))[:, None], kernels_for(targets.device).arc_scores
+    arcs = encoder_out.new_empty(2 + len(model.durations), *encoder_out.shape[:2], labels.shape[2])
     step = max(1, _LOGITS_AT_ONCE // (labels.numel() * model.joiner.out_features))
     for frames, part in zip(encoder_out.split(step, 1), arcs.split(step, 2), strict=True):
-        logits = model.join(frames[:, :, None], predictor_out)
+        hidden = model.hidden(frames[:, :, None], predictor_out[:, None])
+        logits = model.joiner(hidden)
         scores = arc_scores(logits.flatten(0, 2), labels.expand(logits.shape[:3]).flatten())
-        part.copy_(scores[:2].view_as(part))
+        part[:2] = scores[:2].view_as(part[:2])
+        if model.durations:
+            part[2:] = model.duration_joiner(hidden).log_softmax(3).movedim(3, 0)
     return arcs
