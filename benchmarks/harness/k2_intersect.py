@@ -1,4 +1,4 @@
-"""Times k2's `intersect_dense`, in k2's environment: GRAPH.txt SCORES.npy THREADS DEVICE -> JSON."""
+"""Times k2's `intersect_dense` in its environment: GRAPH.txt SCORES.npy THREADS DEVICE -> JSON."""
 
 import json
 import runpy

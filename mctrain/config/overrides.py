@@ -73,7 +73,7 @@ def typed_keys(overrides: Sequence[Override]) -> Iterator[str]:
 
 def flattened(settings: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by their dotted keys. A source or a weight schedule is one value."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in settings.items():
         key = f"{prefix}{name}"
         is_section = isinstance(value, dict) and not _REPLACED_WHOLE.fullmatch(key)

@@ -76,7 +76,7 @@ def differences(first: Settings, second: Settings) -> Iterator[tuple[str, Any, A
     for key in {**both[0], **both[1]}:
         values = [_effective(leaves, key) for leaves in both]
         if values[0] != values[1]:
-            yield key, *values
+            yield key, values[0], values[1]
 
 
 def listed(items: Sequence[str]) -> str:
