@@ -19,7 +19,7 @@ class Registry(Generic[T]):
     def __init__(self, group: str, check: Callable[[str, T], object] | None = None) -> None:
         self.group, self._check = group, check
         self._parts: dict[str, T] = {}
-        self._entry_points: dict[str, Any] | None = None
+        self._entry_points: dict[str, list[Any]] | None = None
 
     def register(self, name: str, part: T) -> None:
         """Add `part`. A notebook may define its part again, but no other may take its name."""
@@ -38,15 +38,17 @@ class Registry(Generic[T]):
 
     def get(self, name: str) -> T | None:
         """The part of this name, if there is one. Only its own plug-in is imported."""
-        if name not in self._parts and (entry_point := self._installed().get(name)):
+        if name not in self._parts and (points := self._installed().get(name)):
+            if len({point.value for point in points}) > 1:
+                packages = " and ".join(sorted(point.dist.name for point in points))
+                raise UserError(f"{packages} each add {name} to {self.group}. Uninstall one.")
             try:
-                part = entry_point.load()
-            except Exception as error:
+                self.register(name, points[0].load())
+            except Exception as error:  # it is the package's code
                 raise UserError(
-                    f"the plug-in {name} ({entry_point.value}, in {self.group}) cannot be "
-                    f"imported: {error!r}"
+                    f"the plug-in {name} ({points[0].value}, in {self.group}) cannot be "
+                    f"used: {error!r}"
                 ) from error
-            self.register(name, part)
         return self._parts.get(name)
 
     def __getitem__(self, name: str) -> T:
@@ -61,14 +63,16 @@ class Registry(Generic[T]):
 
     def distribution(self, name: str) -> str | None:
         """The installed package whose entry point has this name."""
-        entry_point = self._installed().get(name)
-        return entry_point.dist.name if entry_point and entry_point.dist else None
+        points = self._installed().get(name)
+        return points[0].dist.name if points else None
 
-    def _installed(self) -> dict[str, Any]:
+    def _installed(self) -> dict[str, list[Any]]:
         if self._entry_points is None:
             from importlib.metadata import entry_points
 
-            self._entry_points = {point.name: point for point in entry_points(group=self.group)}
+            self._entry_points = {}
+            for point in entry_points(group=self.group):
+                self._entry_points.setdefault(point.name, []).append(point)
         return self._entry_points
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 import hydra
 import msgspec
@@ -102,13 +102,14 @@ def plain_settings(composed: DictConfig, overrides: Sequence[str]) -> Settings:
     for key in ("run_dir", "data_root", "init_from"):
         if isinstance(settings.get(key), str):
             settings[key] = os.path.expanduser(settings[key])  # noqa: PTH111 - keeps the spelling
-    folder, notes = Path(str(settings["run_dir"])), list[str]()
+    folder, notes = Path(str(settings["run_dir"])), _drop_conformer_keys(settings, typed)
     if is_resumed := (folder / LAST).exists():
         with suppress(UserError):  # it is only compared with the stored run, which needs no source
             _start_from_model(settings, typed)
         if (folder / CONFIG).exists():
             has_recipe = any(override.key_or_group == "recipe" for override in parsed)
-            settings, notes = over_stored(folder, settings, typed, has_recipe)
+            settings, kept = over_stored(folder, settings, typed, has_recipe)
+            notes += kept
     for key in (o.key_or_group for o in parsed if o.is_delete() and o.key_or_group not in GROUPS):
         if lookup(settings, key) is ABSENT:
             raise UserError(f"~{key} deletes nothing: there is no such setting.")
@@ -186,6 +187,17 @@ def _drop_other_classes_keys(settings: Settings, typed: list[str]) -> None:
             kept = {key.split(".")[1] for key in typed if is_under(key, [section])}
             settings[section] = {k: v for k, v in settings[section].items() if k in kept}
             typed.append(section)
+
+
+def _drop_conformer_keys(settings: Settings, typed: list[str]) -> list[str]:
+    """A recipe's settings for a Conformer, when `encoder=` chooses a kind that lacks them."""
+    encoder = settings["encoder"]
+    if "encoder" not in typed or not (chosen := ENCODERS.get(str(encoder.get("kind")))):
+        return []
+    foreign = get_type_hints(ENCODERS["conformer"]).keys() - get_type_hints(chosen).keys()
+    dropped = [key for key in encoder if key in foreign and f"encoder.{key}" not in typed]
+    told = ", ".join(f"encoder.{key}={encoder.pop(key)}" for key in dropped)
+    return [f"The encoder {encoder['kind']} does not take the recipe's {told}"] if told else []
 
 
 def _complete_heads(settings: Settings) -> None:

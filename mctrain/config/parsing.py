@@ -53,7 +53,8 @@ def parse(kind: Any, value: object, name: str = "") -> Any:
 
 
 def _parse_section(section: Any, values: dict[str, object], prefix: str) -> object:
-    kinds = get_type_hints(section)
+    hints = get_type_hints(section)
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(section)}
     for key in values:
         if key not in kinds:
             known = [*kinds] if prefix else ["recipe", *kinds]

@@ -65,6 +65,7 @@ def over_stored(
         if not is_under(key, _OF_THIS_MACHINE)
         and lookup(stored, key) is not ABSENT  # a newer setting, which takes its default
         and (value or unused is not None)
+        and (unused is not None or not is_under(key, ["encoder"]))  # a plug-in's own default
     ]
     note = f"The run keeps its stored {listed(kept)}. To change a setting, type it"
     return stored, [note] if kept else []

@@ -78,6 +78,8 @@ class Setup:
         settings = base.encoder if base else config.encoder.resolved()
         with torch.device("meta"):  # only its contract is wanted
             encoder = settings.build(config.features.mel_bins)
+        if missing := [a for a in ("takes", "frame_seconds", "width") if not hasattr(encoder, a)]:
+            raise UserError(f"the encoder {type(encoder).__name__} lacks {', '.join(missing)}.")
         frontend = base.frontend if base else _frontend(config, encoder)
         heads = head_specs(config, corpora, encoder, base.heads if base else [])
         seconds = max(_segment_seconds(config, corpora), base.segment_seconds if base else 0)

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.loggers.logger import DummyLogger
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from mctrain.config.schema import Config
@@ -30,11 +31,13 @@ from mctrain.training.callbacks import (
     DataWaitNotice,
     FinalModel,
     FinalScores,
+    Hyperparameters,
     MemoryProbe,
     ProgressDisplay,
 )
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
+from mctrain.training.preflight import check_parts
 from mctrain.training.signals import Stopped
 from mctrain.training.summary import describe_resuming, describe_run
 from mctrain.training.trainer import Loggers, build_trainer
@@ -76,6 +79,7 @@ def train(
     data = MixDataModule(config, resumed)
     model, origin = initial_model(data.prepared)
     module = MultiCorpusModule(model, data)
+    check_parts(trainer, module)
     # Faults in the plan or in a test set should show now, and not after hours.
     scored, unscored = final_corpora(data.prepared)
     lines = [*describe_run(model, data, trainer.world_size), *origin, *unscored]
@@ -104,6 +108,7 @@ def _fit(
     with TemporaryDirectory() as scratch:
         ending = Path(scratch, "ending")
         trainer.callbacks += [  # type: ignore[attr-defined]
+            Hyperparameters(),
             MemoryProbe(),
             *([AlignmentExport(folder)] if config.alignments.every_steps else []),
             ProgressDisplay(has_bar),
@@ -150,6 +155,7 @@ def _try_out(trainer: pl.Trainer, module: MultiCorpusModule, lines: list[str]) -
     """A few batches of training and of validation, which leave no file."""
     if trainer.is_global_zero:
         say("\n".join(lines))
+    trainer.loggers = [DummyLogger()]  # some callbacks refuse to start without one
     trainer.callbacks.append(ProgressDisplay(bar=False))  # type: ignore[attr-defined]
     trainer.fit(module, datamodule=module.data)
     if trainer.is_global_zero:

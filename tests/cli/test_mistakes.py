@@ -37,12 +37,44 @@ import pytest
         ("loss.variant=odd", "loss.variant"),
         ("seed=1,2", "--multirun"),
         ("run_dir=${nothing}", "nothing"),
+        ("optimiser=adamw", "no setting optimiser. Did you mean optimizer?"),
+        ("optimizer=adamm", "no optimizer adamm. Did you mean adamw?"),
+        ("optimizer.lr=1e-3", "Did you mean optim.lr?"),
+        ("optimizer.momentun=0.9", "no setting optimizer.momentun. Did you mean momentum?"),
+        ("optimizer.momentum=2", "momentum must be from 0 to below 1"),
+        ("optimizer._target_=torch.optim.Adamm", "torch.optim.Adamm cannot be imported"),
+        ("scheduler=cosin", "Did you mean cosine?"),
+        ("scheduler.warmup_steps=5", "Did you mean optim.warmup_steps?"),
+        ("scheduler._target_=torch.optim.lr_scheduler.StepLR", "step_size"),
+        ("logger=wanb", "Did you mean wandb?"),
+        ("logger.nmae=x", "no setting logger.nmae. Did you mean name?"),
+        ("callbacks=early_stoping", "Did you mean early_stopping?"),
+        ("callbacks.stop.monitor=valid/wer", "callbacks.stop._target_ is missing"),
+        ("callbacks.stop._target_=torch.nn.ReLU", "is no Callback"),
+        ("callbacks=early_stopping", "monitors valid/wer, but the run has no validation"),
+        ("trainer.strategy=dpp", "dpp"),
+        ("trainer.overfit_batches=0.1", "trainer.overfit_batches"),
+        ("features.mel_bin=40", "Did you mean mel_bins?"),
+        ("features.mel_bins=0", "features.mel_bins"),
+        ("features.sample_rate=16", "features.sample_rate"),
+        ("report.example=false", "Did you mean examples?"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_written(run, tiny, tmp_path, mistake, message):
-    printed = run("train", *tiny, f"run_dir={tmp_path}/run", mistake, status=2)
+    settings = [*tiny, f"run_dir={tmp_path}/run", "trainer.max_epochs=1"]
+    printed = run("train", *settings, mistake, status=2)
     assert message in printed.err
     assert len(printed.err.splitlines()) <= 6
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("tag", "meant"), [("val_wer", "valid/wer"), ("valid/wer/digts", "valid/wer/digits")]
+)
+def test_a_callback_cannot_monitor_what_nothing_logs(run, tiny, tmp_path, tag, meant):
+    command = ["train", *tiny, f"run_dir={tmp_path}/run", "corpora.digits.hold_out=0.1"]
+    command += ["callbacks=early_stopping", f"callbacks.early_stopping.monitor={tag}"]
+    assert f"Did you mean {meant}?" in run(*command, "trainer.max_steps=1", status=2).err
     assert not list(tmp_path.iterdir())
 
 

@@ -5,6 +5,7 @@ from mctrain.training.callbacks.checkpoints import Checkpoints
 from mctrain.training.callbacks.data_wait import DataWaitNotice
 from mctrain.training.callbacks.final_model import FinalModel
 from mctrain.training.callbacks.final_scores import FinalScores
+from mctrain.training.callbacks.hyperparameters import Hyperparameters
 from mctrain.training.callbacks.probe import MemoryProbe
 from mctrain.training.callbacks.progress import ProgressDisplay
 
@@ -14,6 +15,7 @@ __all__ = [
     "DataWaitNotice",
     "FinalModel",
     "FinalScores",
+    "Hyperparameters",
     "MemoryProbe",
     "ProgressDisplay",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 import pytorch_lightning as pl
+from pytorch_lightning.callbacks import EarlyStopping
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from mctrain.terminal import console, say
@@ -31,6 +32,9 @@ class ProgressDisplay(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
         self._started = self._shown_at = time.monotonic()
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, EarlyStopping):
+                callback.stopping_reason_message = None  # a resumed run has restored its last
         if trainer.is_global_zero and (fast_path := module.fast_path):
             seconds, compiled = fast_path.packer.length / 100, fast_path.is_compiled
             say(
@@ -73,13 +77,19 @@ class ProgressDisplay(pl.Callback):
             minutes = (time.monotonic() - self._started) / 60
             say_validation(trainer, VALID, trainer.callback_metrics, f"{minutes:6.1f} min")
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
+        self._close_bar()
+        for callback in trainer.callbacks if trainer.is_global_zero else ():  # type: ignore[attr-defined]
+            if isinstance(callback, EarlyStopping) and (reason := callback.stopping_reason_message):
+                say(f"EarlyStopping: {reason.removesuffix(' Signaling Trainer to stop.')}")
+
+    def on_exception(self, *_: Any) -> None:
+        self._close_bar()
+
+    def _close_bar(self) -> None:
         if self._progress:
             self._progress.stop()
             self._progress = None
-
-    def on_exception(self, *_: Any) -> None:
-        self.on_train_end()
 
 
 def say_validation(trainer: pl.Trainer, stage: str, figures: Figures, clock: str = "") -> None:

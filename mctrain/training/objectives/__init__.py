@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from mctrain.config.schema import Config
+from mctrain.errors import UserError
 from mctrain.models.objective import Rows
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.objectives import ctc, timing, transducer
@@ -38,6 +39,12 @@ def head_terms(heads: Mapping[str, HeadRows], step: Step) -> dict[str, list[Term
     for name, part in heads.items():
         terms = [*transducers.get(name, []), *ctc.terms(part, step), *timing.terms(part)]
         for key, objective in part.head.objectives.items():
-            terms.append(Term(key, objective(part.rows), part.config.objective_weight(key)))
+            losses, shape = objective(part.rows), tuple(part.rows.frame_lengths.shape)
+            if losses.shape != shape:
+                raise UserError(
+                    f"the objective {key} must return a loss for each row, of shape {shape}, but "
+                    f"returns {tuple(losses.shape)}."
+                )
+            terms.append(Term(key, losses, part.config.objective_weight(key)))
         by_head[name] = [replace(term, weight=part.config.weight * term.weight) for term in terms]
     return by_head
