@@ -4,9 +4,7 @@ import shutil
 import pytest
 import soundfile
 
-from mctrain.config.compose import load_config
-from mctrain.prepare.setup import Setup
-from mctrain.training.datamodule import MixDataModule
+from tests.data.test_samplers import batches_of, data_module
 
 WEIGHTS = ["corpora.digits.weight=1", "corpora.commands.weight=3"]
 
@@ -17,8 +15,7 @@ def test_the_plan_is_what_training_gets(run, tiny, tmp_path):
         run("plan", *tiny, *WEIGHTS, "--epoch", 1, "--batches", listing, "--json").out
     )
     planned = [json.loads(line)["cuts"] for line in listing.read_text().splitlines()]
-    config = load_config([*tiny, *WEIGHTS])
-    loader = MixDataModule(config, Setup.prepare(config), 2).train_dataloader()
+    loader = batches_of(data_module([*tiny, *WEIGHTS]), 2)
     batches = [batch for batch in loader if batch.position.epoch == 1]
     assert planned == [list(map(list, zip(b.origins, b.ids, strict=True))) for b in batches]
     assert report["steps"] == len(batches)
