@@ -18,6 +18,8 @@ import hydra
 import torch
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
+from pytorch_lightning import Callback
+from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
@@ -76,8 +78,11 @@ def slurm_resources(config: Config, given: Mapping[str, Any]) -> list[str]:
         return []
     workers = GPU_WORKERS if config.data.workers is None else config.data.workers
     tasks = int(given.get("hydra.launcher.tasks_per_node", 1))
-    gigabytes = tasks * (_GIGABYTES_PER_RANK + _GIGABYTES_PER_WORKER * workers)
-    wanted = {"cpus": f"cpus_per_task={workers + 2}", "mem": f"mem_gb={gigabytes}"}
+    devices = config.trainer.get("devices")  # a single task starts the other ranks itself
+    ranks = devices if tasks == 1 and isinstance(devices, int) and devices > 1 else tasks
+    cores = ranks // tasks * (workers + 2)
+    gigabytes = ranks * (_GIGABYTES_PER_RANK + _GIGABYTES_PER_WORKER * workers)
+    wanted = {"cpus": f"cpus_per_task={cores}", "mem": f"mem_gb={gigabytes}"}
     return [
         f"hydra.launcher.{setting}"
         for kind, setting in wanted.items()
@@ -116,9 +121,18 @@ def _quiet_libraries() -> None:
     warnings.filterwarnings("ignore", message="ReduceLROnPlateau conditioned on")  # until validated
 
 
+class _ProcessSettings(Callback):
+    """Made in this process, and made again in each one that `ddp_spawn` pickles it for."""
+
+    def __init__(self) -> None:
+        _quiet_libraries()
+        torch.set_flush_denormal(True)  # a CPU is many times slower on them
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
 def _run(config: Config, overrides: Sequence[str], overwrite: bool) -> float:
-    _quiet_libraries()
-    torch.set_flush_denormal(True)  # a CPU is many times slower on them
     # Lightning starts the other ranks from the command line, which must lead them to this run.
     with (
         _command_line(["train", *overrides, f"run_dir={quoted(config.run_dir)}"]),
@@ -126,7 +140,7 @@ def _run(config: Config, overrides: Sequence[str], overwrite: bool) -> float:
         _fresh_ranks(),
     ):
         try:
-            outcome = train(config, overwrite=overwrite)
+            outcome = train(config, [_ProcessSettings()], overwrite=overwrite)
         except Stopped as stop:
             _exit_after(stop, config)
         except SIGTERMException:  # before the first step. Lightning would exit with status 0
@@ -140,6 +154,8 @@ def _run(config: Config, overrides: Sequence[str], overwrite: bool) -> float:
 
 
 def _exit_after(stop: Stopped, config: Config) -> NoReturn:
+    if rank_zero_only.rank:  # type: ignore[attr-defined]
+        sys.exit(0)  # at any other status, a launcher may kill the first rank before it has ended
     say(f"{stop}. The same command with run_dir={config.run_dir} goes on")
     # A launcher's own handler, such as the one by which submitit queues the job again, comes next.
     handler = signal.getsignal(stop.number)

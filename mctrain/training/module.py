@@ -23,6 +23,7 @@ from mctrain.prepare.evaluation_sets import final_sets
 from mctrain.prepare.model import initial_model
 from mctrain.terminal import say
 from mctrain.training.datamodule import MixDataModule
+from mctrain.training.distributed import match_gradient_strides
 from mctrain.training.fast_path.start import start_fast_path
 from mctrain.training.lightning_internals import set_progress
 from mctrain.training.metrics import Figures
@@ -117,6 +118,8 @@ class MultiCorpusModule(TrainingStep):
             raise UserError("the ranks found different checkpoints. All nodes must share run_dir.")
         if trainer.is_global_zero and (note := unused_trainer_settings(self.config, trainer)):
             say(note)
+        if trainer.world_size > 1:
+            match_gradient_strides(self)
         self.run_length = RunLength(trainer)
         self.monitor.start(trainer)
         batches = self.run_length.batches_left(data.epoch_batches())

@@ -53,6 +53,11 @@ class TrainingStep(pl.LightningModule):
     def is_encoder_frozen(self) -> bool:
         return self.config.freeze_encoder is True or self.global_step < self.config.freeze_encoder
 
+    @property
+    def _ddp_params_and_buffers_to_ignore(self) -> list[str]:
+        """DDP reads this. It would otherwise broadcast the constant buffers for each batch."""
+        return [name for name, _ in self.named_buffers()]
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self.batches_done += 1
         self.has_trained, self.is_between_steps = True, False

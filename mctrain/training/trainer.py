@@ -10,7 +10,11 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint as CheckpointCallback
 from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar, Timer
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
+from pytorch_lightning.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy, Strategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
@@ -23,6 +27,7 @@ from mctrain.models.checkpoint import Checkpoint, write_checkpoint
 from mctrain.models.precision import has_fast_bfloat16
 from mctrain.run_files import MODEL_CHECKPOINTS
 from mctrain.training.metrics_file import MetricsFile
+from mctrain.training.signals import spawns_ranks
 
 Loggers = Logger | Sequence[Logger] | bool | None
 
@@ -68,16 +73,17 @@ def build_trainer(
         # Lightning alone knows what `auto` devices come to, so a first trainer is made to ask it.
         hardware = {name: arguments[name] for name in HARDWARE if name in arguments}
         trial = pl.Trainer(barebones=True, plugins=plugins[1:], **hardware)
-        if trial.world_size > 1 and strategy == "auto":
-            arguments["strategy"] = DDPStrategy(
-                broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+        launcher = trial.strategy.launcher  # in a notebook, Lightning's choice is to fork
+        if strategy == "auto" and launcher and not launcher.is_interactive_compatible:
+            arguments["strategy"] = DDPStrategy(gradient_as_bucket_view=True)
         if arguments.get("precision") == "auto":
             is_fast = has_fast_bfloat16(trial.strategy.root_device)
             arguments["precision"] = "bf16-mixed" if is_fast else "32-true"
-        return pl.Trainer(logger=loggers, callbacks=callbacks, plugins=plugins, **arguments)
+        trainer = pl.Trainer(logger=loggers, callbacks=callbacks, plugins=plugins, **arguments)
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"trainer: {error}") from error
+    _check_ranks(trainer)
+    return trainer
 
 
 def _loggers(config: Config, given: Loggers) -> list[Logger]:
@@ -90,22 +96,54 @@ def _loggers(config: Config, given: Loggers) -> list[Logger]:
     return [*loggers, MetricsFile(folder)]
 
 
+def _launched() -> tuple[str, int, int] | None:
+    """If a launcher started the ranks: its name, their number on each node, and the nodes'."""
+    variables = os.environ
+    if TorchElasticEnvironment.detect():
+        on_node = int(variables["LOCAL_WORLD_SIZE"])
+        return "torchrun", on_node, int(variables["WORLD_SIZE"]) // on_node
+    # SLURM_NTASKS is set in a batch script too, where one process is all that runs.
+    if SLURMEnvironment.detect() and (tasks := int(variables.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        nodes = int(variables.get("SLURM_STEP_NUM_NODES", 1))
+        return "srun", tasks // nodes, nodes
+    return None
+
+
 def _fit_to_launcher(arguments: dict[str, Any]) -> list[Any]:
     """Take the devices from torchrun or srun, if one started the ranks. Returns any plug-in."""
     if arguments.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
         arguments["accelerator"] = "cpu"  # and not Apple's MPS
-    environment, plugins = os.environ, list[Any]()
-    if "TORCHELASTIC_RUN_ID" in environment:
-        ranks, on_node = int(environment["WORLD_SIZE"]), int(environment["LOCAL_WORLD_SIZE"])
-    elif not SLURMEnvironment.detect():
-        return []
-    elif (ranks := int(environment["SLURM_NTASKS"])) == 1:
-        return [LightningEnvironment()]  # SLURM started one process, which starts the other ranks
-    else:
-        on_node = ranks // int(environment.get("SLURM_NNODES", 1))
-        # Lightning's requeueing would save and resume checkpoints of its own.
-        plugins.append(SLURMEnvironment(auto_requeue=False))
+    if not (launched := _launched()):
+        # Under SLURM too, this process then starts the other ranks.
+        return [LightningEnvironment()] if SLURMEnvironment.detect() else []
+    name, on_node, nodes = launched
     if arguments.get("devices", 1) in (1, "auto"):
         arguments["devices"] = on_node
-    arguments.setdefault("num_nodes", ranks // on_node)
-    return plugins
+    arguments.setdefault("num_nodes", nodes)
+    # Lightning's requeueing would save and resume checkpoints of its own.
+    return [SLURMEnvironment(auto_requeue=False)] if name == "srun" else []
+
+
+def _check_ranks(trainer: pl.Trainer) -> None:
+    """Refuse now what would crash after the indexing, or wait for ranks that never come."""
+    devices, nodes = trainer.num_devices, trainer.num_nodes
+    if launched := _launched():
+        name, *started = launched
+        if started != [devices, nodes]:
+            raise UserError(
+                f"{name} started {started[0]} rank(s) on each of {started[1]} node(s), but "
+                f"trainer.devices is {devices} and trainer.num_nodes is {nodes}. Start one rank "
+                "for each device, and leave those settings out."
+            )
+        if spawns_ranks(trainer):
+            raise UserError(
+                f"trainer.strategy starts ranks of its own, and {name} has already started them. "
+                "Leave it out."
+            )
+    elif nodes > 1 and "MASTER_ADDR" not in os.environ:
+        cluster = getattr(trainer.strategy, "cluster_environment", None)  # which may be MPI's
+        if isinstance(cluster, LightningEnvironment):
+            raise UserError(
+                f"trainer.num_nodes is {nodes}, but nothing starts the other nodes' ranks. "
+                "Use torchrun or srun."
+            )

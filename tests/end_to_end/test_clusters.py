@@ -1,6 +1,5 @@
 """Signals, several ranks and nodes, and launchers: each needs processes of its own."""
 
-import json
 import os
 import random
 import signal
@@ -15,6 +14,13 @@ import yaml
 
 import mctrain
 from tests.end_to_end.test_processes import MCTRAIN, call
+from tests.end_to_end.test_two_ranks import (
+    WARNING,
+    check_signal_stops_two_ranks,
+    saved_step,
+    wait_for,
+)
+from tests.training.test_launchers import srun
 from tests.training.test_run import scalars, weights
 
 pytestmark = pytest.mark.slow
@@ -33,16 +39,10 @@ for _ in sys.stdin:
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-def saved_step(folder):
-    path = folder / "checkpoints/last.ckpt"
-    return torch.load(path, weights_only=True)["global_step"] if path.exists() else 0
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
 
 
 def test_twenty_kills_lose_nothing(tiny, speech, tmp_path):
@@ -72,7 +72,7 @@ def test_twenty_kills_lose_nothing(tiny, speech, tmp_path):
                 wait_for(lambda: saved_step(folder) > steps[-1])
                 time.sleep(rng.uniform(0, 0.15))
                 if kill % 2:  # in the middle of a save
-                    wait_for(lambda own=child: any(folder.glob(f"checkpoints/.{own}.partial*")))
+                    wait_for(lambda: any(folder.glob("checkpoints/.*.partial*")))
                 os.killpg(child, signal.SIGKILL)
             assert int(forker.stdout.readline()) == (-signal.SIGKILL if kill < 20 else 0)
             steps.append(saved_step(folder))
@@ -83,31 +83,6 @@ def test_twenty_kills_lose_nothing(tiny, speech, tmp_path):
     torch.testing.assert_close(*ends, atol=0, rtol=0)
     torch.testing.assert_close(weights(folder), weights(tmp_path / "whole"), atol=0, rtol=0)
     assert not list(folder.rglob("*partial*"))
-
-
-@pytest.mark.parametrize("target", ["group", "second rank"])
-def test_sigterm_saves_and_stops_all_ranks(tiny, tmp_path, target):
-    overrides = [
-        "trainer={devices:2,max_steps:100000}",
-        "data.workers=1",
-        "alignments.every_steps=2",
-        f"run_dir={tmp_path}",
-    ]
-    with subprocess.Popen([MCTRAIN, "train", *tiny, *overrides], start_new_session=True) as first:
-        try:
-            wait_for((tmp_path / "alignments/step-2.jsonl").exists)
-            if target == "group":
-                os.killpg(first.pid, signal.SIGTERM)
-            else:
-                os.kill(
-                    int(call("pgrep", "-P", str(first.pid), "-f", "--", "-m mctrain")),
-                    signal.SIGTERM,
-                )
-            assert first.wait(60) != 0
-        finally:
-            if first.poll() is None:
-                os.killpg(first.pid, signal.SIGKILL)
-    assert saved_step(tmp_path) >= 2
 
 
 def test_two_nodes_go_on_in_step_past_bad_audio_and_one_rank_resumes_them(tiny, speech, tmp_path):
@@ -124,16 +99,13 @@ def test_two_nodes_go_on_in_step_past_bad_audio_and_one_rank_resumes_them(tiny, 
         f"run_dir={tmp_path}/run",
         "trainer.precision=bf16-mixed",
     ]
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
     launch = [
         MCTRAIN.with_name("torchrun"),
         "--nnodes=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
-    run = ["-m", "mctrain", "train", *overrides, "trainer={num_nodes:2,max_epochs:1}"]
+    run = ["-m", "mctrain", "train", *overrides, "trainer.max_epochs=1"]
     nodes = [subprocess.Popen([*launch, f"--node-rank={n}", *run]) for n in (0, 1)]
     assert [node.wait(300) for node in nodes] == [0, 0]
     assert len((tmp_path / "run/skipped.jsonl").read_text().splitlines()) == 6
@@ -147,27 +119,39 @@ def test_two_nodes_go_on_in_step_past_bad_audio_and_one_rank_resumes_them(tiny, 
     assert "was on 2 rank(s), and is now on 1" in again.stderr
 
 
-def test_two_ranks_give_the_gradient_and_the_figures_of_one_with_both_batches(tiny, tmp_path):
-    """An epoch is one step, and the optimiser's first moments are the gradient."""
-    overrides = [
-        *tiny,
-        "augment={speeds:[1],frequency_masks:0,time_mask_share:0}",
-        "trainer={max_steps:1,gradient_clip_val:0}",
+def test_srun_starts_the_ranks_and_a_term_of_weight_zero_trains(tiny, untrained, tmp_path):
+    """The new config gives no weight to the CTC output that the initial model has."""
+    given = [text for text in tiny if not text.startswith("encoder")]
+    command = [MCTRAIN, "train", *given, f"init_from={untrained('head.ctc.weight=0.3')}"]
+    command += ["trainer.max_steps=3", "head.timing.weight=0", "head.ctc.weight=0", "run_dir=run"]
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    tasks = [
+        subprocess.Popen(command, cwd=tmp_path, env=os.environ | srun(rank, 2) | address)
+        for rank in (0, 1)
     ]
-    overrides += ["mix.epoch_hours=0.003", "loss.band=50"]
-    moments = []
-    for ranks in (1, 2):
-        own = [*overrides, f"batch.max_seconds={400 // ranks}"]
-        assert json.loads(call(MCTRAIN, "plan", *own, f"--ranks={ranks}", "--json"))["steps"] == 1
-        call(MCTRAIN, "train", *own, f"trainer.devices={ranks}", f"run_dir={tmp_path}/{ranks}")
-        [optimizer] = torch.load(tmp_path / f"{ranks}/checkpoints/last.ckpt")["optimizer_states"]
-        moments.append(
-            {n: s.get("momentum", s.get("exp_avg")) for n, s in optimizer["state"].items()}
-        )
-    torch.testing.assert_close(*moments, atol=1e-7, rtol=1e-3)
-    one, two = (scalars(tmp_path / ranks) for ranks in "12")
-    for corpus in ("digits", "commands"):
-        assert one[f"train/loss/{corpus}"] == pytest.approx(two[f"train/loss/{corpus}"], rel=1e-4)
+    assert [task.wait(300) for task in tasks] == [0, 0]
+    saved = torch.load(tmp_path / "run/checkpoints/last.ckpt", weights_only=True)
+    assert (saved["global_step"], saved["MixDataModule"]["ranks"]) == (3, 2)
+
+
+def test_ddp_spawn_trains_quietly_and_reports_its_scores(tiny, speech, tmp_path):
+    overrides = ["trainer={devices:2,strategy:ddp_spawn,max_steps:3}", f"run_dir={tmp_path}"]
+    printed = call(MCTRAIN, "train", *tiny, *overrides, f"corpora.digits.valid={speech['digits']}")
+    assert not WARNING.search(printed), printed
+    assert "its results and report.html are in" in printed
+
+
+@pytest.mark.parametrize(
+    ("overrides", "number", "target"),
+    [
+        ([], signal.SIGTERM, "group"),
+        ([], signal.SIGINT, "group"),
+        (["trainer.strategy=ddp_spawn"], signal.SIGINT, "group"),
+        (["trainer.strategy=ddp_fork"], signal.SIGTERM, "first"),
+    ],
+)
+def test_a_signal_saves_and_stops_all_ranks(tiny, tmp_path, overrides, number, target):
+    check_signal_stops_two_ranks([*tiny, *overrides], tmp_path, number, target)
 
 
 def test_submitit_gives_a_folder_for_each_job(tiny, tmp_path):

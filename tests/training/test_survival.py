@@ -3,13 +3,19 @@
 import errno
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import soundfile
 import torch
+from pytorch_lightning.plugins import MixedPrecision
 
 import mctrain
+from mctrain.data.batch import Request
+from mctrain.training import monitor
+from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
 from tests.training.test_run import scalars, weights
 
@@ -133,21 +139,81 @@ def test_a_non_finite_step_moves_nothing(run, tiny, tmp_path, monkeypatch, preci
     assert (line["step"], bool(line["cuts"])) == (3, True)
 
 
+@pytest.mark.parametrize("optimizer", ["muon", "adamw +optimizer.foreach=true"])
+def test_float16_skips_a_batch_of_only_bad_cuts_and_an_overflow(tiny, tmp_path, optimizer):
+    config = mctrain.load_config([*tiny, "batch.max_seconds=3", *f"optimizer={optimizer}".split()])
+    data, after_step = MixDataModule(config), []
+
+    class Spoiled(MultiCorpusModule):
+        def training_step(self, batch):
+            return super().training_step(
+                data.dataset[Request([])] if self.global_step == 1 else batch
+            )
+
+        def on_after_backward(self):
+            if self.global_step == 2:
+                next(self.model.parameters()).grad[0] = torch.inf
+
+        def on_train_batch_end(self, *_):
+            after_step.append({name: w.clone() for name, w in self.model.state_dict().items()})
+
+    scaler = torch.amp.GradScaler("cpu", init_scale=8)
+    trainer = pl.Trainer(
+        accelerator="cpu",
+        plugins=[MixedPrecision("16-mixed", "cpu", scaler)],
+        max_steps=4,
+        limit_val_batches=0,
+        logger=False,
+        enable_checkpointing=False,
+        default_root_dir=tmp_path,
+    )
+    trainer.fit(Spoiled.from_config(config, data), datamodule=data)
+    first, empty, overflowed, good = after_step
+    torch.testing.assert_close([empty, overflowed], [first, first], atol=0, rtol=0)
+    assert any(not torch.equal(good[name], first[name]) for name in first)
+    assert scaler.get_scale() == 4
+    assert not (tmp_path / "skipped.jsonl").exists()  # an overflow is no fault
+
+
+def test_a_run_of_bad_steps_stops_and_keeps_its_last_good_checkpoint(
+    run, tiny, tmp_path, monkeypatch
+):
+    def spoil(module):
+        if module.global_step >= 2:
+            next(module.model.parameters()).grad[0] = torch.nan
+
+    monkeypatch.setattr(MultiCorpusModule, "on_after_backward", spoil)
+    overrides = ["checkpoints.every_steps=1", "skips.spare=3", "batch.max_seconds=3"]
+    assert "has diverged" in run("train", *tiny, *overrides, f"run_dir={tmp_path}", status=2).err
+    assert [line["step"] for line in skipped(tmp_path)] == [3, 4, 5, 6]
+    assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 2
+
+
 def test_the_probe_changes_nothing_and_meets_a_lack_of_memory_first(
     run, tiny, tmp_path, monkeypatch
 ):
     command = ["train", *tiny, "trainer.max_steps=10", "encoder.dropout=0.1"]
     run(*command, f"run_dir={tmp_path}/probed")
     with monkeypatch.context() as patch:
-        patch.setattr("mctrain.training.probe.demanding_batches", lambda *_: [])
+        patch.setattr("mctrain.training.callbacks.probe.demanding_batches", lambda *_: [])
         run(*command, f"run_dir={tmp_path}/plain")
     torch.testing.assert_close(
         weights(tmp_path / "probed"), weights(tmp_path / "plain"), atol=0, rtol=0
     )
     monkeypatch.setattr(
-        MultiCorpusModule, "_encode", lambda *_: torch.empty(2**60, dtype=torch.uint8)
+        MultiCorpusModule, "encode", lambda *_: torch.empty(2**60, dtype=torch.uint8)
     )
     assert "Lower batch.max_seconds" in run(*command, f"run_dir={tmp_path}/large", status=2).err
+
+
+def test_the_probe_calls_no_other_failure_a_lack_of_memory(run, tiny, tmp_path, monkeypatch):
+    command = ["train", *tiny, f"run_dir={tmp_path}"]
+    monkeypatch.setattr(MultiCorpusModule, "encode", Mock(side_effect=torch.OutOfMemoryError()))
+    assert "does not fit in memory" in run(*command, status=2).err
+    illegal = RuntimeError("CUDA error: an illegal memory access was encountered")
+    monkeypatch.setattr(MultiCorpusModule, "encode", Mock(side_effect=illegal))
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        run(*command)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_and_changes_are_explained(
@@ -206,18 +272,24 @@ def test_the_final_model_is_whichever_validates_best(
     run, tiny, tmp_path, monkeypatch, wers, choice
 ):
     wers, validated = iter(wers), []
-    monkeypatch.setattr("mctrain.training.metrics.fmean", lambda _: next(wers))
-    monkeypatch.setattr(
-        MultiCorpusModule,
-        "on_validation_start",
-        lambda m: validated.append({k: v.clone() for k, v in m.model.state_dict().items()}),
-    )
+    figures, start = monitor.validation_figures, MultiCorpusModule.on_validation_start
+
+    def with_next_wer(stage, *arguments):
+        return figures(stage, *arguments) | {f"{stage}/wer": next(wers)}
+
+    def note_weights(module):
+        validated.append({name: w.clone() for name, w in module.model.state_dict().items()})
+        start(module)
+
+    monkeypatch.setattr(monitor, "validation_figures", with_next_wer)
+    monkeypatch.setattr(MultiCorpusModule, "on_validation_start", note_weights)
     overrides = [
         "corpora.commands.hold_out=0.1",
         "trainer={max_steps:20,val_check_interval:10}",
         "batch.max_seconds=5",
     ]
-    assert choice in run("train", *tiny, *overrides, f"run_dir={tmp_path}").err
+    printed = run("train", *tiny, *overrides, f"run_dir={tmp_path}").err
+    assert choice in next(line for line in printed.splitlines() if "final model has" in line)
     early, last, average = validated[:3]
     torch.testing.assert_close(average, {name: (early[name] + 8 * last[name]) / 9 for name in last})
     expected = {"last": last, "running average": average, "step 10": early}[choice]
@@ -234,6 +306,6 @@ def test_a_run_that_ends_while_another_prepares_is_not_overwritten(
         run(*command)
         return []
 
-    monkeypatch.setattr("mctrain.training.run.introduction", let_the_other_run)
+    monkeypatch.setattr("mctrain.training.run.describe_run", let_the_other_run)
     assert "another run used" in run(*command, "seed=5", status=2).err
     assert "seed: 0" in (tmp_path / "config.yaml").read_text()

@@ -10,12 +10,12 @@ import torch
 from mctrain.errors import UserError
 from mctrain.run_files import CHECKPOINTS, LAST
 from mctrain.training.callbacks.progress import say_validation
-from mctrain.training.distributed import LaggedMax
+from mctrain.training.distributed import LaggedMax, from_all_ranks
 from mctrain.training.lightning_internals import stop_polling_for_sigterm
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.monitor import VALID
 from mctrain.training.run_folder import best_checkpoints, best_name
-from mctrain.training.signals import Stopped, StopSignals
+from mctrain.training.signals import Stopped, StopSignals, leave_out_lightnings_handler
 
 
 class Checkpoints(pl.Callback):
@@ -34,10 +34,14 @@ class Checkpoints(pl.Callback):
         self._saves = self._stop_signal = 0
         self._is_due = False
 
+    def on_fit_start(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
+        """Until training starts there is nothing to save, and a signal has its usual effect."""
+        leave_out_lightnings_handler(trainer)
+        stop_polling_for_sigterm(trainer)
+
     def on_train_start(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
         self._agree, self._saved_at = LaggedMax(trainer), time.monotonic()
-        self._signals.install()  # in place of Lightning's, which would save nothing
-        stop_polling_for_sigterm(trainer)
+        self._signals.install()
         can_validate = trainer.enable_validation and module.data.validation
         if module.config.init_from and not trainer.global_step and can_validate:
             say_validation(trainer, VALID, module.validate_now())  # training may only make it worse
@@ -48,8 +52,7 @@ class Checkpoints(pl.Callback):
     ) -> None:
         if self._is_due and module.is_between_steps:
             self._save(trainer, module)
-        if self._stop_signal:
-            raise Stopped(self._stop_signal)
+        self._stop_if_asked()
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: MultiCorpusModule, outputs: Any, batch: Any, index: int
@@ -68,16 +71,26 @@ class Checkpoints(pl.Callback):
     def on_validation_end(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._rank(trainer, module)
+            if module.is_between_steps:
+                self._ask_all_ranks(trainer)
             self._is_due |= bool(self._stop_signal)
 
     def on_train_end(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
         self._save(trainer, module, is_last=True)
         self._signals.uninstall()
-        if stop_signal := self._stop_signal:
-            raise Stopped(stop_signal)
+        self._ask_all_ranks(trainer)
+        self._stop_if_asked()
 
     def on_exception(self, trainer: pl.Trainer, module: MultiCorpusModule, error: Any) -> None:
         self._signals.uninstall()
+
+    def _ask_all_ranks(self, trainer: pl.Trainer) -> None:
+        """For a signal, without the lag. It is for times when they wait for each other anyway."""
+        self._stop_signal = max(from_all_ranks(trainer, self._signals.received))
+
+    def _stop_if_asked(self) -> None:
+        if self._stop_signal:
+            raise Stopped(self._signals.received or self._stop_signal)
 
     def _rank(self, trainer: pl.Trainer, module: MultiCorpusModule) -> None:
         if module.monitor.faults.has_diverged or not trainer.is_global_zero:
