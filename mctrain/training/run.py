@@ -1,8 +1,9 @@
 """One training run in a run folder, from its config to its results."""
 
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -97,7 +98,20 @@ def train(
     with run_folder.claim_folder(config, module.run_id, step, seen) if is_first else nullcontext():
         if is_first:
             say("\n".join([*lines, f"{'Resuming' if resumed else 'Training'} in {folder}"]))
-        return _fit(trainer, module, scored, folder / LAST if resumed else None)
+        with _finishing_wandb() if logger in (None, True) else nullcontext():
+            return _fit(trainer, module, scored, folder / LAST if resumed else None)
+
+
+@contextmanager
+def _finishing_wandb() -> Iterator[None]:
+    """Lightning leaves a W&B run open, and the next job of a sweep would log into it."""
+    earlier, exit_code = getattr(sys.modules.get("wandb"), "run", None), 1
+    try:
+        yield
+        exit_code = 0
+    finally:
+        if (run := getattr(sys.modules.get("wandb"), "run", None)) and run is not earlier:
+            run.finish(exit_code)
 
 
 def _fit(

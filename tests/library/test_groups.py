@@ -1,7 +1,9 @@
 """Hydra's groups and `_target_`, and Lightning's tools for debugging."""
 
 import shlex
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import pytorch_lightning as pl
@@ -93,6 +95,19 @@ def test_fast_dev_run_writes_nothing(run, quick, validated, group):
     assert "got through 1 step" in printed.err
     assert "WER: digits" in printed.err
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(("is_callers", "expected"), [(False, [0]), (True, [])])
+def test_a_run_finishes_the_wandb_run_that_it_began(quick, monkeypatch, is_callers, expected):
+    class Init(pl.Callback):
+        def on_fit_start(self, trainer, module):
+            sys.modules["wandb"].run = wandb_run
+
+    exit_codes = []
+    wandb_run = SimpleNamespace(finish=exit_codes.append)
+    monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(run=is_callers and wandb_run))
+    mctrain.train(mctrain.load_config([*quick, "trainer.max_steps=1"]), callbacks=[Init()])
+    assert exit_codes == expected
 
 
 def test_overfit_batches_repeats_the_same_batches(quick, validated):
