@@ -97,7 +97,7 @@ def plain_settings(composed: DictConfig, overrides: Sequence[str]) -> Settings:
     if "recipe" in settings:
         raise UserError("a recipe's file must begin with the line `# @package _global_`.")
     parsed = parse_overrides(overrides)
-    typed = list(typed_keys([override for override in parsed if not override.is_delete()]))
+    typed = list(typed_keys([o for o in parsed if not o.is_delete() or o.key_or_group in GROUPS]))
     _drop_other_classes_keys(settings, typed)
     for key in ("run_dir", "data_root", "init_from"):
         if isinstance(settings.get(key), str):

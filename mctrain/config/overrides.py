@@ -14,6 +14,7 @@ from mctrain.errors import UserError
 GROUPS = {"recipe": "+", "sweep": "+"} | dict.fromkeys(
     ("encoder", "optimizer", "scheduler", "logger", "callbacks"), ""
 )
+_NO_CHOICE = {"logger": "none", "callbacks": "[]"}
 _REPLACED_WHOLE = re.compile(
     r"corpora\.[^.]+\.(train|valid|test|weight)|groups\.[^.]+\.weight|(noise|reverb)\.source"
 )
@@ -99,4 +100,8 @@ def _choice(override: Override, text: str) -> str:
     key, value = override.key_or_group, override.value()
     if isinstance(value, list) and key not in ("callbacks", "recipe", "sweep"):
         raise UserError(f"{key} takes one choice, but is given {value}.")
-    return "none" if key == "logger" and value in (None, False) else text.partition("=")[2]
+    if key in _NO_CHOICE and value in (None, False, "none"):
+        return _NO_CHOICE[key]
+    if not (override.is_sweep_override() or isinstance(value, str | list)):
+        raise UserError(f"{key} takes the name of a choice, but is given {text.partition('=')[2]}.")
+    return text.partition("=")[2]

@@ -39,7 +39,7 @@ from mctrain.training.callbacks import (
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.preflight import check_parts
-from mctrain.training.signals import Stopped
+from mctrain.training.signals import Stopped, relayed_signals
 from mctrain.training.summary import describe_resuming, describe_run
 from mctrain.training.trainer import Loggers, build_trainer
 
@@ -132,7 +132,8 @@ def _fit(
             _ReportingScores(folder, scored, ending),
         ]
         try:
-            trainer.fit(module, datamodule=module.data, ckpt_path=last, weights_only=True)
+            with relayed_signals(trainer):
+                trainer.fit(module, datamodule=module.data, ckpt_path=last, weights_only=True)
         except (ProcessExitedException, ProcessRaisedException):
             if not ending.exists():
                 raise

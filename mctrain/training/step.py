@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mctrain.data.batch import Batch
-from mctrain.models.encoder import Chunking
+from mctrain.errors import UserError
+from mctrain.models.encoder import Chunking, Encoder
 from mctrain.models.objective import Rows
 from mctrain.models.recognizer import Recognizer
 from mctrain.training.datamodule import MixDataModule
@@ -94,6 +95,7 @@ class TrainingStep(pl.LightningModule):
             lengths = self.model.encoder.output_lengths(batch.input_lengths)
         else:
             encoded, lengths = self.model(batch.inputs, batch.input_lengths, chunking)
+            _check_shape(self.model.encoder, encoded, lengths)
         return Rows(encoded, lengths, batch.loudness, batch.targets, batch.target_lengths)
 
     def losses(
@@ -164,6 +166,17 @@ class TrainingStep(pl.LightningModule):
         yield from (head for head in self.model.heads if head.name not in busy)
         if self.is_encoder_frozen:
             yield self.model.encoder
+
+
+def _check_shape(encoder: Encoder, encoded: Tensor, lengths: Tensor) -> None:
+    """A plug-in's mistake would otherwise show deep inside a loss."""
+    shape, frames = tuple(encoded.shape), max(lengths.tolist(), default=0)
+    if shape[::2] != (len(lengths), encoder.width) or shape[1] < frames:
+        wanted = len(lengths), frames, encoder.width
+        raise UserError(
+            f"{type(encoder).__name__} must return (B, T, D) = {wanted}, by its output_lengths "
+            f"and width, but returns {shape}."
+        )
 
 
 class _Visit(torch.autograd.Function):

@@ -49,8 +49,10 @@ def describe_resuming(
             f"It was on {saved['ranks']} rank(s), and is now on {ranks}. It goes on from about the "
             "same point of its epoch, and a step still takes batch.max_seconds on each rank"
         )
+    follows_length = data.config.scheduler["_target_"].endswith((".WarmupStableDecay", ".Cosine"))
     for key, before, now in changes:
-        effect = f". {_EFFECTS[key]}" if key in _EFFECTS else ""
+        has_effect = key in _EFFECTS and (follows_length or not key.startswith("trainer."))
+        effect = f". {_EFFECTS[key]}" if has_effect else ""
         yield f"{key} was {before}, and is now {now}{effect}"
     for name in data.prepared.changed_corpora(checkpoint):
         yield (

@@ -39,6 +39,7 @@ import pytest
         ("run_dir=${nothing}", "nothing"),
         ("optimiser=adamw", "no setting optimiser. Did you mean optimizer?"),
         ("optimizer=adamm", "no optimizer adamm. Did you mean adamw?"),
+        ("optimizer=null", "optimizer takes the name of a choice"),
         ("optimizer.lr=1e-3", "Did you mean optim.lr?"),
         ("optimizer.momentun=0.9", "no setting optimizer.momentun. Did you mean momentum?"),
         ("optimizer.momentum=2", "momentum must be from 0 to below 1"),

@@ -136,6 +136,8 @@ def test_an_encoder_replaces_a_recipes(installed, capsys):
         (("(mctrain.Objective)", "(nn.Module)"), "seed=0", "must be a subclass of Objective"),
         (('"none"', '"mean"'), "seed=0", "objective count must return a loss for each row"),
         (("frame_seconds = 0.04", ""), "seed=0", "Gru lacks frame_seconds"),
+        (("(stacked)[0]", "(stacked)[0].mT"), "seed=0", "Gru must return (B, T, D)"),
+        (("input_lengths // 4", "input_lengths // 2"), "seed=0", "Gru must return (B, T, D)"),
     ],
 )
 def test_a_mistake_in_a_plug_in_is_named(run, installed, with_gru, edit, setting, message):

@@ -44,6 +44,7 @@ def test_a_run_goes_on_with_a_lower_rate_and_smaller_batches(run, folder, logged
     changes = ["optim.lr=1e-3", "batch.max_seconds=5", "trainer.max_steps=4"]
     printed = run("train", "run_dir=run", *changes).err
     assert "optim.lr was 0.003, and is now 0.001" in printed
+    assert "trainer.max_steps was 2, and is now 4\n" in printed  # Noam ignores the run's length
     assert "batch.max_seconds was 6.0, and is now 5.0" in printed
     assert logged(folder, "train/learning_rate")[4] == pytest.approx(1e-3 / 4**0.5)
     assert stored(folder)["optim"]["lr"] == 1e-3
@@ -57,6 +58,16 @@ def test_a_run_goes_on_with_another_optimiser_scheduler_and_logger(run, folder, 
     assert "moments start afresh" in run("train", "run_dir=run", *parts).err
     assert logged(folder, "train/learning_rate")[3] == pytest.approx(3e-3 * 0.5**2)
     assert (folder / "csv/version_0/metrics.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "removal", ["callbacks=null", "callbacks=none", "~callbacks", "~callbacks.stop"]
+)
+def test_a_stored_callback_can_be_removed(folder, removal):
+    callbacks = {"stop": {"_target_": "pytorch_lightning.callbacks.Timer"}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(stored(folder) | {"callbacks": callbacks}))
+    assert mctrain.load_config(["run_dir=run"]).callbacks == callbacks
+    assert mctrain.load_config(["run_dir=run", removal]).callbacks == {}
 
 
 @pytest.mark.parametrize(
