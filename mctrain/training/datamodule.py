@@ -64,6 +64,13 @@ class MixDataModule(pl.LightningDataModule):
         # The next batch to train on. Workers run ahead, so this counts batches as they are used.
         self.epoch, self.step = 0, 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        """`ddp_spawn` pickles it for each rank, which has loaders of its own."""
+        return vars(self) | {"_running": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _running=WeakSet())
+
     def prepare_data(self) -> None:
         """Fill the feature cache, if asked to.
 

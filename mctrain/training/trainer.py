@@ -57,7 +57,7 @@ def build_trainer(
     callbacks = [*(build(name, c, pl.Callback) for name, c in named.items()), *callbacks]
     for callback in callbacks:
         if isinstance(callback, ModelCheckpoint) and not callback.dirpath:
-            callback.dirpath = (folder / MODEL_CHECKPOINTS).resolve()  # apart from the run's own
+            callback.dirpath = str((folder / MODEL_CHECKPOINTS).resolve())  # apart from the run's
     arguments["enable_checkpointing"] = any(isinstance(c, CheckpointCallback) for c in callbacks)
     arguments["enable_progress_bar"] = any(isinstance(c, ProgressBar) for c in callbacks)
     if not config.validation_sets():

@@ -109,7 +109,7 @@ def test_two_nodes_go_on_in_step_past_bad_audio_and_one_rank_resumes_them(tiny, 
     nodes = [subprocess.Popen([*launch, f"--node-rank={n}", *run]) for n in (0, 1)]
     assert [node.wait(300) for node in nodes] == [0, 0]
     assert len((tmp_path / "run/skipped.jsonl").read_text().splitlines()) == 6
-    assert len(list(tmp_path.glob("cache/index/*/facts.json"))) == 2
+    assert len(list(tmp_path.glob("cache/index/*/*/facts.json"))) == 2
     again = subprocess.run(
         [MCTRAIN, "train", *overrides, "trainer.max_epochs=2"],
         capture_output=True,
@@ -136,6 +136,7 @@ def test_srun_starts_the_ranks_and_a_term_of_weight_zero_trains(tiny, untrained,
 
 def test_ddp_spawn_trains_quietly_and_reports_its_scores(tiny, speech, tmp_path):
     overrides = ["trainer={devices:2,strategy:ddp_spawn,max_steps:3}", f"run_dir={tmp_path}"]
+    overrides += [f"noise.source={speech['commands'].parent}", "heads.commands.ctc.weight=0.3"]
     printed = call(MCTRAIN, "train", *tiny, *overrides, f"corpora.digits.valid={speech['digits']}")
     assert not WARNING.search(printed), printed
     assert "its results and report.html are in" in printed
