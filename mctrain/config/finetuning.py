@@ -76,10 +76,12 @@ def _schedule(
     if not corpora:
         return
     settings, trainer = defaults.settings, defaults.settings["trainer"]
-    durations = (corpus.seconds[corpus.rows] for corpus in corpora)
-    sizes = [(float(values.sum()), float(values.max())) for values in durations]
-    seconds = 3600 * (settings["mix"]["epoch_hours"] or 0) or sum(total for total, _ in sizes)
-    longest = min(max(most for _, most in sizes), settings["batch"]["max_cut_seconds"])
+    seconds = longest = 0.0
+    for corpus in corpora:
+        durations = corpus.seconds[corpus.rows]
+        seconds, longest = seconds + float(durations.sum()), max(longest, float(durations.max()))
+    seconds = 3600 * (settings["mix"]["epoch_hours"] or 0) or seconds
+    longest = min(longest, settings["batch"]["max_cut_seconds"])
     size = min(max(seconds / _STEPS_PER_EPOCH, _BATCH_SECONDS[0]), _BATCH_SECONDS[1])
     defaults.set("batch.max_seconds", math.ceil(max(size, 1.2 * longest)))  # slowed down, it fits
     epoch_steps = seconds / settings["batch"]["max_seconds"]
