@@ -155,7 +155,7 @@ def _advance(
 ) -> tuple[_Beam, Tensor]:
     """The next beam, and each of its members as `parent * V + token`, where blank adds nothing.
 
-    `meets` (B, K, K) says whether one's blank and another's token lead to the same frame.
+    `meets` (B, K, K) says whether one's blank and another's token lead to the same place in time.
     """
     total, last, is_ctc = beam.total, beam.last, isinstance(output, CtcOutput)
     candidates = total[..., None] + log_probs

@@ -20,10 +20,12 @@ class Pacing:
     def __init__(
         self, output: Transducer, lengths: Tensor, width: int, device: torch.device
     ) -> None:
-        self._output, durations = output, np.array(output.durations, np.int64)
+        self._output, self._limit = output, output.spec.max_symbols
+        durations = np.array(output.durations, np.int64)
         self._lengths, self._durations = upload(device, lengths[:, None], durations)
-        self._frames = self._lengths.new_zeros(len(lengths), width)
-        self._symbols = self._frames  # that each has emitted on its frame
+        # A place is a frame times `_limit`, plus the tokens emitted on that frame so far.
+        self._ends = self._lengths * self._limit
+        self._places = self._lengths.new_zeros(len(lengths), width)
         self._is_earlier = torch.ones(width, width, dtype=torch.bool, device=device).tril(-1)
         self._look()
 
@@ -34,32 +36,32 @@ class Pacing:
     def plan(self, hidden: Tensor) -> Tensor:
         """Find where each one's arcs lead, from the joiner's `hidden` layer (B, K, J).
 
-        Returns (B, K, K): whether the first's blank and the second's token lead to one frame.
+        Returns (B, K, K): whether the first's blank and the second's token lead to one place.
         """
-        duration = torch.zeros_like(self._frames)
+        duration = torch.zeros_like(self._places)
         if self._output.durations:
             duration = self._durations[self._output.duration_joiner(hidden).argmax(dim=2)]
-        is_full = self._symbols + 1 >= self._output.spec.max_symbols
-        moves = torch.stack([duration.clamp(min=1), duration.maximum(is_full)]) * self.is_due
-        self._by_blank, self._by_token = (self._frames + moves).minimum(self._lengths)
+        by_blank = (self._now + duration.clamp(min=1)) * self._limit
+        places = torch.stack([by_blank, by_blank.where(duration > 0, self._places + 1)])
+        self._by_blank, self._by_token = places.where(self.is_due, self._places).minimum(self._ends)
         return self._by_blank[:, :, None] == self._by_token[:, None]
 
     def move(self, parent: Tensor, token: Tensor, key: Tensor, scores: Tensor) -> Tensor:
         """Follow the next beam, each of which is a `parent` and a `token`. All are (B, K).
 
-        Returns its `scores`, with those of one `key` and one frame summed in the first of them.
+        Returns its `scores`, with those of one `key` and one place summed in the first of them.
         """
-        is_token, before = token != BLANK, self._frames.gather(1, parent)
-        frames = self._by_token.gather(1, parent).where(is_token, self._by_blank.gather(1, parent))
-        self._symbols = (self._symbols.gather(1, parent) + is_token) * (frames == before)
-        is_same = (key[:, :, None] == key[:, None]) & (frames[:, :, None] == frames[:, None])
+        by_blank, by_token = (x.gather(1, parent) for x in (self._by_blank, self._by_token))
+        places = by_blank.where(token == BLANK, by_token)
+        is_same = (key[:, :, None] == key[:, None]) & (places[:, :, None] == places[:, None])
         is_same &= (scores > -torch.inf)[:, :, None] & (scores > -torch.inf)[:, None]
         scores = scores[:, None].where(is_same, -torch.inf).logsumexp(dim=2)
         scores = scores.masked_fill((is_same & self._is_earlier).any(dim=2), -torch.inf)
-        self._frames = frames.where(scores > -torch.inf, self._lengths)
+        self._places = places.where(scores > -torch.inf, self._ends)
         self._look()
         return scores
 
     def _look(self) -> None:
-        self._now = self._frames.amin(dim=1, keepdim=True)
-        self.is_due = (self._frames == self._now) & (self._now < self._lengths)
+        frames = self._places // self._limit
+        self._now = frames.amin(dim=1, keepdim=True)
+        self.is_due = (frames == self._now) & (self._now < self._lengths)
