@@ -29,13 +29,8 @@ _MIN_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 160, 2, 30
 _VALIDATIONS, _MAX_INTERVAL = 3, 2000
 _MAX_WARMUP_STEPS = 500
 _UNTOUCHED_HEAD = "mctrain.training.callbacks.untouched_head.UntouchedHead"
-_NO_AUGMENTATION = {
-    "speeds": [1.0],
-    "min_gain": 0.0,
-    "max_gain": 0.0,
-    "frequency_masks": 0,
-    "time_mask_share": 0.0,
-}
+_NO_AUGMENTATION = {"speeds": [1.0], "min_gain": 0.0, "max_gain": 0.0}
+_NO_MASKS = {"frequency_masks": 0, "time_mask_share": 0.0}
 
 
 def set_finetuning_defaults(defaults: Defaults, source: ModelSpec) -> list[str]:
@@ -60,7 +55,8 @@ def set_finetuning_defaults(defaults: Defaults, source: ModelSpec) -> list[str]:
         return notes
     if method == "heads":
         defaults.set("freeze_encoder", True)
-        for key, value in _NO_AUGMENTATION.items():  # so that the encoder's outputs can be stored
+        plain = _NO_AUGMENTATION | (_NO_MASKS if source.frontend.kind == "fbank" else {})
+        for key, value in plain.items():  # so that the encoder's outputs can be stored
             defaults.set(f"augment.{key}", value)
     defaults.set("optimizer", {"_target_": "torch.optim.AdamW", "betas": [0.9, 0.98]})
     defaults.set("checkpoints.keep_best", 1)
