@@ -172,6 +172,8 @@ def _advance(
         is_parent &= meets
     has_parent, parent = (is_parent & is_alive[..., None]).max(dim=2)
     flat, ways_in = candidates.view(size, -1), (parent * vocabulary + last[..., 0]) * has_parent
+    if meets is not None:  # two of one text may meet the same arc, which joins only the first
+        has_parent &= ~(ways_in[:, :, None] == ways_in[:, None]).tril(-1).any(dim=2)
     joining = flat.gather(1, ways_in).where(has_parent, -torch.inf)
     flat.scatter_(1, ways_in, -torch.inf)  # those with no parent strike a blank, which is set below
     if is_ctc:
