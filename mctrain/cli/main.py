@@ -15,6 +15,7 @@ from mctrain.cli import model_commands as models
 from mctrain.cli import run_commands as runs
 from mctrain.cli.cache_command import cache
 from mctrain.cli.eval_command import evaluate
+from mctrain.cli.segment_command import segment
 from mctrain.cli.train_command import train
 from mctrain.errors import UserError
 
@@ -50,6 +51,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate,
     "transcribe": models.transcribe,
     "align": models.align,
+    "segment": segment,
     "average": models.average,
     "export": models.export,
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Self
+from unicodedata import category
 
 import numpy as np
 
@@ -73,11 +74,15 @@ class Alignment:
             if mark:  # it is timed as if it opened the next word
                 first -= first > 0 and ids[first - 1] == mark
                 stop -= ids[stop - 1] == mark
+            # A mark is not spoken, and may be emitted anywhere in the pause after its word.
+            spoken = [token for token in tokens[span] if not _is_punctuation(token.token)]
+            while stop - 1 > span.start and spoken and _is_punctuation(tokens[stop - 1].token):
+                stop -= 1
             start, end = _start(tokens, first), _end(tokens, stop)
             step = (end - start) / len(units)  # characters of one token share its time
             edges = [start, *(round(start + n * step, 4) for n in range(1, len(units))), end]
             confidence = _product(
-                None if t.log_prob is None else math.exp(t.log_prob) for t in tokens[span]
+                None if t.log_prob is None else math.exp(t.log_prob) for t in spoken or tokens[span]
             )
             words += (Word(u, edges[n], edges[n + 1], confidence) for n, u in enumerate(units))
         return cls(round(path.worst_step, 4), round(path.score, 4), tuple(words), tokens)
@@ -111,6 +116,10 @@ def _product(probabilities: Iterable[float | None]) -> float | None:
             return None
         product *= probability
     return round(product, 4)
+
+
+def _is_punctuation(piece: str) -> bool:
+    return all(category(char)[0] == "P" and char not in "%&@#" for char in piece)
 
 
 def _start(tokens: Sequence[Token], first: int) -> float:

@@ -1,0 +1,95 @@
+"""A recording's text or subtitles, as words to match that remember how they were written."""
+
+import html
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+from mctrain.errors import UserError
+from mctrain.files import read_text
+from mctrain.inference.alignment.transcript import spoken_text
+from mctrain.text.rules import TextRules
+from mctrain.text.units import split_units
+
+SUFFIXES = (".txt", ".srt", ".vtt")  # the first that a recording has is read
+_FULL_STOPS = tuple(".?!。？！।؟")
+_MAX_BYTES = 20_000_000  # about 300 hours of speech
+_TIMING = re.compile(r"^[ \t]*((?:\d+:){1,2}\d+[.,]\d+)[ \t]*-->.*$", re.MULTILINE)
+_MARKUP = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
+_RULES = TextRules("NFKC", merge_letters=True)
+
+
+@lru_cache(maxsize=2**16)
+def keys_of(word: str) -> tuple[str, ...]:
+    """What is compared of `word`: `T-shirt,` has two keys, and a dash or a tag has none."""
+    return tuple(split_units(spoken_text(word, _RULES)))
+
+
+@dataclass(frozen=True)
+class Text:
+    source: str
+    keys: list[str]
+    # For each key and for the end, where in `source` a label may start. None inside a written word.
+    offsets: list[int | None]
+    breaks: frozenset[int]  # the places in `keys` where a line or a sentence starts or ends
+
+    @classmethod
+    def of(cls, source: str) -> Self:
+        """A mark that stands alone goes with the word before it, or at a line's start after it."""
+        keys: list[str] = []
+        offsets: list[int | None] = []
+        breaks, line_offset = set(), 0
+        for line in source.splitlines(keepends=True):
+            breaks.add(first := len(keys))
+            column = 0
+            for word in split_units(line):
+                column = line.index(word, column)
+                if parts := keys_of(word):
+                    offsets.append(line_offset + (column if len(keys) > first else 0))
+                    offsets += [None] * (len(parts) - 1)
+                    keys += parts
+                if word.rstrip("\"'”’»)」").endswith(_FULL_STOPS):
+                    breaks.add(len(keys))
+                column += len(word)
+            line_offset += len(line)
+        return cls(source, keys, [*offsets, len(source)], frozenset([*breaks, len(keys)]))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """The text of the file `path`. Of subtitles, it is the cues' text in the order of time."""
+        if path.is_file() and (size := path.stat().st_size) > _MAX_BYTES:
+            raise UserError(f"{path} has {size:,} bytes, and the limit is {_MAX_BYTES:,}.")
+        source = read_text(path)
+        if path.suffix.lower() != ".txt":
+            source = _cue_text(source, path)
+        if not (text := cls.of(source)).keys:
+            raise UserError(f"{path} has no words. Remove it to have the model label the audio.")
+        return text
+
+    def written(self, first: int, stop: int) -> str:
+        """The keys from `first` to before `stop` as they were written, on one line."""
+        while self.offsets[first] is None:
+            first -= 1
+        while self.offsets[stop] is None:
+            stop += 1
+        return " ".join(self.source[self.offsets[first] : self.offsets[stop]].split())
+
+
+def _cue_text(source: str, path: Path) -> str:
+    """pysubs2 would take WebVTT's notes and cue names for text, and its word times for cues."""
+    _, *parts = _TIMING.split(source)
+    if not parts:
+        raise UserError(f"{path} has no cue, with a line such as 00:00:01,000 --> 00:00:02,000.")
+    cues = []
+    for number, (start, body) in enumerate(zip(parts[::2], parts[1::2], strict=True), 1):
+        lines, _, last = body.rstrip().rpartition("\n")
+        if path.suffix.lower() == ".vtt":
+            body = body.partition("\n\n")[0]
+        elif last.strip().isdigit() and 2 * number < len(parts):  # the next cue's number
+            body = lines
+        fields = enumerate(reversed(start.replace(",", ".").split(":")))
+        cues.append((sum(float(field) * 60**power for power, field in fields), body))
+    ordered = (body for _, body in sorted(cues, key=lambda cue: cue[0]))
+    return html.unescape(_MARKUP.sub("", "\n".join(ordered)))
