@@ -22,7 +22,9 @@ def check_parts(trainer: pl.Trainer, module: MultiCorpusModule) -> None:
     corpora = [corpus.name for corpus in module.data.validation if trainer.limit_val_batches]
     tags = [f"{VALID}/wer", *(f"{VALID}/{kind}/{c}" for kind in ("wer", "loss") for c in corpora)]
     # A user's own callback may log any tag.
-    knows_all = all(type(part).__module__.startswith("pytorch_lightning.") for part in parts)
+    knows_all = all(
+        type(p).__module__.startswith(("pytorch_lightning.", "mctrain.")) for p in parts
+    )
     for part, tag in monitored:
         if not str(tag).startswith("val" if knows_all else f"{VALID}/"):
             continue
