@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # `bench`, `bench-gpu` and `test-gpu` install nothing, so that they run on a GPU machine with no network.
 READY_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 # The first two need neither lhotse, Hydra nor sentencepiece.
-TOPICS ?= loss training_step graphs mixing throughput loading decoding
+TOPICS ?= loss training_step tdt graphs mixing throughput loading decoding
 K2_PYTHON ?= python3.9
 
 .PHONY: demo test test-slow lint bench bench-gpu test-gpu test-k2

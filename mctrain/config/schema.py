@@ -143,6 +143,10 @@ class Config:
         has_transducer = any(head.transducer.weight for head in self.head_configs().values())
         if self.alignments.every_steps and not has_transducer:
             raise UserError("alignments.every_steps needs a head with a transducer output.")
+        if self.loss.sigma and not any(
+            x.transducer.durations for x in self.head_configs().values()
+        ):
+            raise UserError("loss.sigma needs a head with transducer.durations. Leave it out.")
         weights = {name: corpus.weight for name, corpus in self.corpora.items()}
         check_weights(weights, self.mix, self.tree())
         for name in self.corpora:
