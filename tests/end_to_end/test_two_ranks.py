@@ -98,6 +98,7 @@ def check_signal_stops_two_ranks(overrides, folder, number, target):
     overrides = [*overrides, "trainer={devices:2,max_steps:100000}", "data.workers=1"]
     command = [MCTRAIN, "train", *overrides, "alignments.every_steps=2", f"run_dir={folder}"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(number, signal.SIG_DFL)  # `pytest &` ignores one
     with subprocess.Popen(command, start_new_session=True, **options) as first:
         try:
             has_trained = (folder / "alignments/step-2.jsonl").exists

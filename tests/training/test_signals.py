@@ -13,7 +13,7 @@ from tests.end_to_end.test_two_ranks import saved_step
 
 @pytest.fixture(autouse=True)
 def _usual_handlers():
-    """Whatever started pytest may ignore some signals, and Lightning leaves Ctrl-C ignored."""
+    """Whatever started pytest may ignore some signals."""
     before = {number: signal.signal(number, signal.SIG_DFL) for number in STOP_SIGNALS}
     signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
