@@ -114,6 +114,7 @@ def _sweep_job(composed: DictConfig, deletions: Sequence[str], overwrite: bool) 
 def _quiet_libraries() -> None:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)  # as it ends ranks
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     # These two are about Lightning's use of torch, and not ours.
     warnings.filterwarnings("ignore", message=".*LeafSpec")

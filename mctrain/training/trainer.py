@@ -39,6 +39,19 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_checkpoint(checkpoint, Path(path))
 
 
+class _Trainer(pl.Trainer):
+    def _fit_impl(self, *args: Any, **kwargs: Any) -> None:
+        """Lightning calls `on_exception` in the process that spawns ranks, but not in those."""
+        try:
+            super()._fit_impl(*args, **kwargs)
+        except BaseException as error:
+            if spawns_ranks(self):
+                for callback in self.callbacks:  # type: ignore[attr-defined]
+                    callback.on_exception(self, self.lightning_module, error)
+                self.datamodule.on_exception(error)  # type: ignore[attr-defined]
+            raise
+
+
 def build_trainer(
     config: Config, callbacks: Sequence[pl.Callback] = (), logger: Loggers = None
 ) -> pl.Trainer:
@@ -79,7 +92,7 @@ def build_trainer(
         if arguments.get("precision") == "auto":
             is_fast = has_fast_bfloat16(trial.strategy.root_device)
             arguments["precision"] = "bf16-mixed" if is_fast else "32-true"
-        trainer = pl.Trainer(logger=loggers, callbacks=callbacks, plugins=plugins, **arguments)
+        trainer = _Trainer(logger=loggers, callbacks=callbacks, plugins=plugins, **arguments)
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"trainer: {error}") from error
     _check_ranks(trainer)

@@ -142,6 +142,17 @@ def test_ddp_spawn_trains_quietly_and_reports_its_scores(tiny, speech, tmp_path)
     assert "its results and report.html are in" in printed
 
 
+def test_an_error_in_forked_ranks_is_one_short_message(tiny, speech, tmp_path):
+    rows = [f"{path},ONE" for path in sorted(speech["digits"].parent.glob("*.wav"))]
+    (tmp_path / "t.csv").write_text("\n".join([*rows, *(f"gone{n}.wav,ONE" for n in range(6))]))
+    overrides = [f"corpora.digits.train={tmp_path}/t.csv", "skips.spare=0", "data.workers=1"]
+    overrides += ["trainer={devices:2,strategy:ddp_fork}", f"run_dir={tmp_path}/run"]
+    command = [MCTRAIN, "train", *tiny, *overrides]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert (done.returncode, done.stderr.count("too much of digits is unreadable")) == (2, 1)
+    assert not WARNING.search(done.stderr), done.stderr
+
+
 @pytest.mark.parametrize(
     ("overrides", "number", "target"),
     [
