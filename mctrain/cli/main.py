@@ -6,6 +6,9 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import wraps
+from os.path import expanduser
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -40,6 +43,21 @@ class _StrictCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def _with_home_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """A shell leaves the ~ of `--out=~/x`, and of a quoted path, as it is."""
+
+    def expanded(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(expanded, value))
+        return Path(expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        command(**{name: expanded(value) for name, value in arguments.items()})
+
+    return run
+
+
 _COMMANDS: dict[str, Callable[..., None]] = {
     "import": runs.import_source,
     "check": runs.check,
@@ -56,7 +74,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": models.export,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name, cls=_StrictCommand)(_command)
+    app.command(_name, cls=_StrictCommand)(_with_home_expanded(_command))
 
 
 def _show_version(is_asked: bool) -> None:

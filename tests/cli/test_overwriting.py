@@ -104,3 +104,10 @@ def test_what_is_given_twice_is_named(command):
     assert "given 2 times" in command("average run run/model.ckpt --out x").err
     assert "given 2 times" in command("report run ./wavs/../run").err
     assert "given 2 times" in command("transcribe run wavs wavs/a.wav --head digits --out y").err
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    command("transcribe ~/run ~/wavs/a.wav --head digits --out=~/texts")
+    assert Path("texts/a.txt").exists()
+    assert not Path("~").exists()

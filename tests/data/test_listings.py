@@ -58,6 +58,7 @@ def faults(run, *overrides, status=0):
         ("onset,offset", "0.5,1.5"),
         ("offset,duration", "0.5,1"),
         ("t_start,t_end", "0.5,1.5"),
+        ("stime,etime", "0.5,1.5"),
         ("tmin,tmax", "0.5,1.5"),
         ("from,to", "00:00:00.500,0:01.5"),
         ("start,end,start_sample", "0.5,1.5,8000"),
@@ -80,6 +81,7 @@ def test_a_channel_column_picks_the_side(folder, cells):
     [
         ("start_frame,end_frame", "50,150", "the column start_frame"),
         ("start,duration_samples", "0,16000", "end or duration"),
+        ("startsample,endsample", "8000,24000", "the column startsample"),
         ("timestamp,x", "0.5-1.5,", "the column timestamp"),
         ("channel_no,x", "1,", "the column channel_no"),
         ("start,start_ms,end", "1,1000,2", "start and start_ms"),
@@ -186,6 +188,7 @@ def test_reco2dur_spares_the_pipes_whatever_their_formats(run, folder):
     [
         ("[noise] yes <unk> no <PERIOD>", "yes no"),
         ("[vocalized-noise][laughter] {BREATH} ok<COMMA> <i>so</i>", "ok so"),
+        ("++NOISE++ !SIL C++ or C++ !SILLY ++UM++", "C++ or C++ !SILLY"),
         ("well [cough], no", "well , no"),
         ("你好[noise]世界", "你好 世界"),
         ("th[e]- a < b > c [1] [he said so]", "th[e]- a < b > c [1] [he said so]"),

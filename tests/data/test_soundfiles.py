@@ -107,12 +107,20 @@ def test_joined_files_are_read_to_the_end(container, codec, rates, between):
     assert np.corrcoef(span, samples[80000:88000])[0, 1] > 0.95
 
 
-@pytest.mark.parametrize("kind", ["WAV", "FLAC"])
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "AIFF", "CAF"])
 @pytest.mark.parametrize("seconds", [1, 20])
 def test_files_whose_format_cannot_be_joined_say_so(tmp_path, kind, seconds):
     (path := tmp_path / "a").write_bytes(2 * written(chirp(seconds), kind))
     with pytest.raises(AudioFault, match=f"several {kind} files joined"):
         whole(path)
+
+
+@pytest.mark.parametrize(("container", "codec"), [("ipod", "aac"), ("asf", "mp2")])
+def test_joined_mp4_and_wma_say_so_and_one_alone_reads(container, codec):
+    content = encoded(chirp(2), 16000, container, codec)
+    assert len(whole(content)[0]) == pytest.approx(32000, abs=2000)
+    with pytest.raises(AudioFault, match="files joined"):
+        whole(2 * content)
 
 
 def test_a_pause_without_packets_keeps_its_length():
@@ -144,6 +152,7 @@ TRUNCATED = {
     },
     "Ogg, between pages": lambda: written(chirp(6), "OGG", "OPUS").rpartition(b"OggS")[0],
     "M4A": lambda: halved(encoded(chirp(6), 16000, "ipod", "aac")),
+    "WMA": lambda: halved(encoded(chirp(6), 16000, "asf", "mp2")),
     "WebM": lambda: halved(encoded(chirp(6), 16000, "webm", "libopus")),
 }
 

@@ -227,8 +227,9 @@ def test_a_model_is_read_again_only_when_its_file_changes(head, tmp_path):
         "Its lines look like this:\n\\1-grams:\nngram 9=9\n" + "A long preamble.\n" * 200 + ARPA,
         ARPA + "A note at the end.\n",
         ARPA.replace("-1.1\tb", "-1.1\tb\n-3\tb\xa0a\t-1\n-3\t\xa0\t0").replace("1=6", "1=8"),
+        ARPA.replace("-1.1\tb", "-1.1\tb\n-3\t\u3000\n-3\t\xa0").replace("1=6", "1=8"),
     ],
-    ids=["preamble", "postscript", "no-break space"],
+    ids=["preamble", "postscript", "no-break space", "odd space at a line's end"],
 )
 def test_comments_and_odd_words_leave_a_model_as_it_was(head, tmp_path, content):
     (tmp_path / "lm").write_text(content, encoding="utf-8")

@@ -38,7 +38,8 @@ def test_a_page_holds_the_results_and_users_text_stays_text(sweep, run):
     assert (one.count("<audio"), both.count("<audio")) == (3, 6)
     assert (one.count(">loss per frame<"), one.count(">validation WER, %<")) == (2, 2)
     assert ">learning rate<" in one
-    assert '<th class="text">seed</th>' in both
+    # Many settings may differ, and must not push the scores out of sight.
+    assert both.index("<th>WER, digits</th>") < both.index('<th class="text">seed</th>')
     assert "optim.lr" not in both
     assert "no config.yaml" in run("report", sweep, status=2).err
 

@@ -18,8 +18,8 @@ _HEADINGS = {
     "id": ("id", "uttid utteranceid", "segmentid", "key"),
     "speaker": ("speaker", "speakerid spkid spk", "clientid"),
     "channel": ("channel chan ch channelid channelindex audiochannel side",),
-    "start": ("start begin beg onset from tmin xmin", "offset"),
-    "end": ("end stop finish to tmax xmax",),
+    "start": ("start begin beg onset from tmin xmin stime", "offset"),
+    "end": ("end stop finish to tmax xmax etime",),
     "duration": ("duration dur",),
 }
 _TIMES = ("start", "end", "duration")
@@ -38,7 +38,7 @@ _DOUBTFUL_WORDS = {
     "end": {"end", "stop", "t1"},
     "channel": {"channel"},
 }
-_WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])")
+_WORD = re.compile(r"(?i:(?:start|begin|end)(?=sample|frame))|[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 

@@ -9,20 +9,21 @@ from mctrain.data.readers.entry import Entry
 from mctrain.text.units import is_unspaced
 
 _NAME = r"[^\W\d][^\s<>\[\]{}]*"
-_BRACKETED = re.compile(rf"</?{_NAME}>|\[{_NAME}\]|\{{{_NAME}\}}")
+_FILLER = r"(?<!\S)(?:\+\+\w+\+\+|!SIL)(?!\S)"  # Sphinx's and Kaldi's
+_TAG = re.compile(rf"</?{_NAME}>|\[{_NAME}\]|\{{{_NAME}\}}|{_FILLER}")
 _GARBAGE = frozenset(["<SIL>", "<MUSIC>", "<NOISE>", "<OTHER>"])  # GigaSpeech's
 
 
 def find_tags(text: str) -> list[str]:
-    if not ("<" in text or "[" in text or "{" in text):
+    if not ("<" in text or "[" in text or "{" in text or "++" in text or "!SIL" in text):
         return []
-    return [match[0] for match in _BRACKETED.finditer(text) if _is_tag(match)]
+    return [match[0] for match in _TAG.finditer(text) if _is_tag(match)]
 
 
 def strip_tags(text: str) -> str:
     if not find_tags(text):
         return text
-    return " ".join(_BRACKETED.sub(lambda match: " " if _is_tag(match) else match[0], text).split())
+    return " ".join(_TAG.sub(lambda match: " " if _is_tag(match) else match[0], text).split())
 
 
 def _is_tag(match: re.Match[str]) -> bool:

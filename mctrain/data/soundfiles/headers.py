@@ -17,6 +17,9 @@ _OGG_LAST_PAGE_FLAG = 4
 _OGG_SAMPLES = 8
 _READ_AHEAD_BYTES = 2**14  # twice libFLAC's buffer
 _FLAC_START = b"fLaC\0\0\0\x22"
+_ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
+_ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_ASF_STREAM_FLAG = 1
 _MP3_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 
 
@@ -128,16 +131,60 @@ def refuse_joined_flac(content: Content) -> None:
             raise _joined("FLAC")
 
 
-def refuse_truncated_caf(content: Content) -> None:
+def refuse_cut_or_joined(content: Content) -> None:
+    """For the formats whose decoders would give a part of such a file, and no error."""
+    if content.head.startswith(b"caff"):
+        _check_caf(content)
+    elif content.head.startswith(b"FORM"):
+        _check_aiff(content)
+    elif content.head[4:8] == b"ftyp":
+        _check_mp4(content)
+    elif content.head.startswith(_ASF_HEADER):
+        _check_asf(content)
+
+
+def _check_aiff(content: Content) -> None:
+    end = 8 + int.from_bytes(content.head[4:8])
+    if end < content.size and b"FORM" in content.at(end, 5):  # perhaps after a byte of padding
+        raise _joined("AIFF")
+
+
+def _check_mp4(content: Content) -> None:
+    place = 0
+    for _ in range(_MAX_CHUNKS):
+        size, name, long_size = struct.unpack(">I4sQ", content.at(place, 16).ljust(16, b"\0"))
+        if place and name == b"ftyp":
+            raise _joined("MP4")
+        place += long_size if size == 1 else size
+        if not size or place >= content.size or name == b"moof":  # fragments may be joined
+            return
+
+
+def _check_asf(content: Content) -> None:
+    """WMA and WMV. The file's properties give its size, unless it was written as a stream."""
+    header = content.at(0, min(int.from_bytes(content.head[16:24], "little"), _SCAN_BYTES))
+    properties = header.partition(_ASF_PROPERTIES)[2][:76].ljust(76, b"\0")
+    size, flags = struct.unpack("<24xQ40xI", properties)
+    if flags & _ASF_STREAM_FLAG or not size:
+        return
+    if size > content.size + _SPARE_BYTES:
+        raise _cut_short(content, size)
+    if size < content.size and content.at(size, 16) == _ASF_HEADER:
+        raise _joined("WMA or WMV")
+
+
+def _check_caf(content: Content) -> None:
     place = 8
     for _ in range(_MAX_CHUNKS):
         if len(header := content.at(place, 12)) < 12:
             return
         name, size = struct.unpack(">4sq", header)
+        if name == b"caff":
+            raise _joined("CAF")
         if size < 0:  # which says that the data goes on to the end
             return
         if (place := place + 12 + size) > content.size and name == b"data":
-            raise AudioFault(f"is cut short: it has {content.size:,} of {place:,} bytes")
+            raise _cut_short(content, place)
         if place > content.size:
             return
 
@@ -145,6 +192,10 @@ def refuse_truncated_caf(content: Content) -> None:
 def _starts_chunk(header: bytes, bytes_left: int) -> bool:
     name, size = struct.unpack("<4sI", header)
     return name.startswith(b"ID3") or (all(32 <= byte < 127 for byte in name) and size < bytes_left)
+
+
+def _cut_short(content: Content, stated_bytes: int) -> AudioFault:
+    return AudioFault(f"is cut short: it has {content.size:,} of {stated_bytes:,} bytes")
 
 
 def _joined(kind: str) -> AudioFault:

@@ -64,8 +64,8 @@ def _decoder(
             return ffmpeg(stated_seconds=mp3.seconds if mp3 else None)
     elif magic == b"RIFF" and content.head[8:12] == b"WAVE" and headers.wav_goes_on(content):
         return ffmpeg()
-    elif magic == b"caff":
-        headers.refuse_truncated_caf(content)
+    else:
+        headers.refuse_cut_or_joined(content)
     sound = _libsndfile(file, stack)
     is_known = (
         sound is not None

@@ -56,8 +56,8 @@ def read_arpa(path: Path) -> Ngrams:
     numbers: dict[str, int] = defaultdict(count().__next__)
     declared: dict[int, int] = {}
     labels, weights, order, padding = array("i"), array("f"), 0, [PADDING]
-    lines = numbered_lines(path)
-    if _DATA not in (line for _, line in lines):
+    lines = numbered_lines(path, _BLANKS)
+    if _DATA not in (line.strip() for _, line in lines):
         raise UserError(f"{path} is not an ARPA file: no line says {_DATA}.")
     for number, line in lines:
         if line == _DATA_END:

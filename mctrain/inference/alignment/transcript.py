@@ -44,7 +44,7 @@ class Transcript:
 
 def spoken_text(text: str, rules: TextRules) -> str:
     """`text` under `rules`, without its tags, and with any symbol that is a word, as in `a & b`."""
-    if not set(text).isdisjoint("<[{"):  # the readers load lhotse, which plain text need not
+    if not set(text).isdisjoint("<[{+!"):  # the readers load lhotse, which plain text need not
         from mctrain.data.readers.tags import strip_tags
 
         text = strip_tags(text)
