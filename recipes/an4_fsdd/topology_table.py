@@ -9,12 +9,14 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mctrain
 from benchmarks.harness.meters import in_new_process, peak_megabytes
 from mctrain.config.heads import HeadConfig, MmiConfig
-from mctrain.training.objectives import LossConfig, Rows, Step, head_terms
+from mctrain.config.loss import LossConfig
+from mctrain.migrations import read_metrics
+from mctrain.models.objective import Rows
+from mctrain.training.objectives import HeadRows, Step, head_terms
 
 ROWS, FRAMES, TOKENS = 200, 75, 7  # 600 s of utterances like AN4's
 
@@ -33,7 +35,8 @@ def loss_megabytes(run: Path) -> float:
             targets,
             torch.full((size,), TOKENS),
         )
-        head_terms(head, rows, Step(0, settings, LossConfig()))[0].value.backward()
+        terms = head_terms({"an4": HeadRows(head, settings, rows)}, Step(0, LossConfig()))
+        terms["an4"][0].losses.sum().backward()
 
     step(1)  # loads the kernels and builds the graphs
     return peak_megabytes(lambda: step(ROWS), torch.device("cpu"))
@@ -42,7 +45,7 @@ def loss_megabytes(run: Path) -> float:
 def table_row(run: Path) -> str:
     output = mctrain.load(run).network.head("an4").output()
     graph = (output.denominator.trellis if output.denominator else output.topology_trellis).graph
-    steps = EventAccumulator(str(run)).Reload().Scalars("train/step_seconds")
+    steps = list(read_metrics(run)["train/step_seconds"].values())
     results = json.loads((run / "results.json").read_text())["corpora"]
     cells = [
         "LF-MMI" if output.denominator else "CTC",
@@ -50,7 +53,7 @@ def table_row(run: Path) -> str:
         f"{graph.states:,}",
         f"{graph.arcs:,}",
         f"{in_new_process(loss_megabytes, run):.0f}",
-        f"{1000 * median(event.value for event in steps[len(steps) // 2 :]):.0f}",
+        f"{1000 * median(steps[len(steps) // 2 :]):.0f}",
         *(f"{results[corpus]['wer']:.1f}" for corpus in ("an4", "fsdd")),
     ]
     return f"| {' | '.join(cells)} |"
