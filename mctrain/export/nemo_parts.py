@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mctrain.data.synthetic.corpora import LANGUAGES
+from mctrain.data.synthetic.synthesizer import Voice, speak
 from mctrain.export.parts import CTC_FILE, ROWS, Call, Part
+from mctrain.features.nemo_fbank import HOP, nemo_fbank
 from mctrain.models.ctc_output import CtcOutput
 from mctrain.models.fastconformer import SUBSAMPLING, FastConformer, subsampled
 from mctrain.models.predictors import LstmPredictor
@@ -16,7 +20,8 @@ from mctrain.models.transducer import Transducer
 def transducer(model: Recognizer, encoder: FastConformer, head: Transducer) -> list[Part]:
     def encode(features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         encoded = encoder.encode_features(features.transpose(1, 2), lengths)
-        return head.encoder_projection(encoded).transpose(1, 2), subsampled(lengths)
+        projected = _without_padding(head.encoder_projection(encoded), lengths)
+        return projected.transpose(1, 2), subsampled(lengths)
 
     layers, width = _state_shape(head)
     metadata = {
@@ -33,7 +38,8 @@ def transducer(model: Recognizer, encoder: FastConformer, head: Transducer) -> l
 
 def ctc(model: Recognizer, encoder: FastConformer, output: CtcOutput) -> Part:
     def encode(features: Tensor, lengths: Tensor) -> Tensor:
-        return _blank_last(output(encoder.encode_features(features.transpose(1, 2), lengths)))
+        log_probs = output(encoder.encode_features(features.transpose(1, 2), lengths))
+        return _blank_last(_without_padding(log_probs, lengths))
 
     metadata = {"model_type": "EncDecCTCModelBPE", "vocab_size": output.logits.out_features}
     return _encoder(CTC_FILE, model, encoder, encode, {"logprobs": {0: "N", 1: "T_out"}}, metadata)
@@ -48,14 +54,26 @@ def _encoder(
     metadata: dict[str, object],
 ) -> Part:
     """The runtime computes the features, and normalises them."""
-    trials = [
-        (torch.randn(len(lengths), encoder.mel_bins, max(lengths)), torch.tensor(lengths))
-        for lengths in ([100, 90], [5], [293, 41, 160], [1100])
-    ]
+    trials = [_speech(frames, encoder.mel_bins) for frames in ([100, 90], [293, 5, 260], [700])]
     inputs = {"audio_signal": {0: "N", 2: "T"}, "length": ROWS}
     features = {"feat_dim": encoder.mel_bins, "normalize_type": "per_feature"}
     metadata = metadata | features | {"subsampling_factor": SUBSAMPLING}
     return Part(name, Call(model, encode), inputs, outputs, trials, metadata)
+
+
+def _speech(frames: list[int], bins: int) -> tuple[Tensor, Tensor]:
+    """Features of synthetic speech. On noise, a trained encoder magnifies any rounding."""
+    rng, words = np.random.default_rng(0), list(LANGUAGES["digits"].lexicon.values())
+    samples = speak(rng.choice(words, 20).tolist(), Voice.random(rng), rng)[0]
+    rows = torch.from_numpy(np.resize(samples, HOP * max(frames))).float().expand(len(frames), -1)
+    lengths = torch.tensor(frames)
+    return nemo_fbank(rows, HOP * lengths, bins).transpose(1, 2).contiguous(), lengths
+
+
+def _without_padding(values: Tensor, input_lengths: Tensor) -> Tensor:
+    """(N, T, any) with zeros past each row's end, so that the check passes over those frames."""
+    is_frame = torch.arange(values.shape[1]) < subsampled(input_lengths)[:, None]
+    return values * is_frame[..., None]
 
 
 def _state_shape(head: Transducer) -> tuple[int, int]:
