@@ -11,6 +11,7 @@ from itertools import islice
 from tempfile import TemporaryDirectory
 
 import pytorch_lightning as pl
+from torch.utils.data import DataLoader
 
 import mctrain
 from benchmarks.harness.meters import default_device, describe, in_new_process, seconds
@@ -24,7 +25,8 @@ LIBRI_GIGA = ["+recipe=libri_giga_mini", "encoder=large", "batch.max_seconds=600
 
 class Preloaded(mctrain.MixDataModule):
     def train_dataloader(self) -> Iterable[Batch]:
-        return list(islice(super().train_dataloader(), WARM_UP + STEPS + 1))
+        batches = list(islice(super().train_dataloader(), WARM_UP + STEPS + 1))
+        return DataLoader(batches, batch_size=None)  # Lightning would take a list for many loaders
 
 
 def time_steps(overrides: list[str]) -> tuple[float, float]:

@@ -3,8 +3,9 @@
 import math
 import sys
 from collections import Counter
-from itertools import pairwise
+from itertools import cycle, pairwise
 
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -15,6 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mctrain
 from mctrain.data.batch import Batch
 from mctrain.data.dataset import BatchDataset
+from mctrain.features.audio_rows import AudioRow
+from mctrain.features.augment import Masks
+from mctrain.features.effects import NoiseDraw
+from mctrain.features.pending import PendingFeatures
 from mctrain.models.conformer_masks import AttentionMask
 from mctrain.training.callbacks import Checkpoints, FinalModel, ProgressDisplay
 from mctrain.training.fast_path import graphed_encoder, start
@@ -22,7 +27,6 @@ from mctrain.training.lightning_internals import set_progress
 from tests.kernels.counting import counting
 
 TENSORS_A_LAUNCH = 30  # the fewest that one kernel of a foreach or fused operator takes
-FEATURE_LAUNCHES = 59  # from audio with noise. This batch comes with its features.
 CASTS_A_LINEAR = 6  # under autocast: its input, weight and bias, there and back
 
 
@@ -50,12 +54,18 @@ class Counted(Exception):
 
 
 def full_batch(dataset, request):
-    """As one of libri_giga's: 48 cuts of up to 12.5 s, from both corpora."""
+    """As one of libri_giga's: 48 cuts of up to 12.5 s, from both corpora, as audio with noise."""
     lengths, tokens = 1250 - torch.arange(48) % 25, 30 + torch.arange(48) % 20
+    rows, silence = [], np.zeros(1250 * 176, np.float32)
+    for frames, speed in zip(lengths.tolist(), cycle([0.9, 1.0, 1.1])):
+        samples = silence[: frames * round(160 * speed)]
+        noise = NoiseDraw(samples, 15.0) if frames % 2 else None
+        rows.append(AudioRow(samples, 16000, frames, noise=noise, speed=speed))
+    masks = [Masks([slice(9)], [slice(20)])] * 48
     origins, names = ("digits",) * 10 + ("commands",) * 38, ("",) * 48
     inputs, loudness, targets = (
-        torch.zeros(48, 1250, 80),
-        torch.zeros(48, 1250),
+        torch.empty(48, 1250, 80, device="meta"),
+        torch.empty(48, 1250, device="meta"),
         torch.full((48, 49), 3),
     )
     return Batch(
@@ -69,6 +79,7 @@ def full_batch(dataset, request):
         names,
         (12.5,) * 48,
         request.position,
+        pending=PendingFeatures.of(rows, lengths.numpy(), masks, 1250, dataset.frontend),
     )
 
 
@@ -141,7 +152,7 @@ def test_a_step_of_two_heads_never_waits_and_launches_little_beside_three_graphs
         assert not waits
         assert launches.count("replay") == 3
     usual = Counter(steps[0][0])
-    assert usual.total() + FEATURE_LAUNCHES <= 400, usual
+    assert usual.total() <= 400, usual
 
 
 @pytest.mark.parametrize("width", [72, 128])

@@ -1,8 +1,14 @@
 """Whole runs through the fast path, with its graphs emulated on the CPU."""
 
-import pytest
-import torch
+from copy import deepcopy
 
+import pytest
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins import MixedPrecision
+
+import mctrain
+from benchmarks import gpu as benchmark
 from mctrain.data.packing import Packer
 from mctrain.training.fast_path import start
 from mctrain.training.module import MultiCorpusModule
@@ -25,7 +31,7 @@ def tapes(monkeypatch):
 @pytest.mark.parametrize(
     "settings",
     [
-        "trainer.accumulate_grad_batches=2",
+        "trainer.accumulate_grad_batches=2 features.on_device=true data.workers=1",
         "mix.batches=per_corpus freeze_encoder=2",
         "freeze_encoder=true",
         "encoder.streaming=true step.activation_checkpointing=true",
@@ -64,10 +70,42 @@ def test_muons_graph_follows_the_rate_skips_a_bad_step_and_resumes(
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-def test_half_precision_passes_the_check_and_trains(run, tiny, tapes, tmp_path, precision):
-    command = ["train", *tiny, *SIZES, f"trainer.precision={precision}", "step.fast_path=true"]
-    assert "Fast path" in run(*command, "trainer.max_steps=3", f"run_dir={tmp_path}").err
-    assert all(values.isfinite().all() for values in weights(tmp_path).values())
+def test_half_precision_passes_the_check_and_trains(tiny, tapes, tmp_path, precision):
+    """By a plug-in, since on a CPU Lightning would take bfloat16 for `16-mixed`."""
+    config = mctrain.load_config([*tiny, *SIZES, "step.fast_path=true"])
+    data = mctrain.MixDataModule(config)
+    module = mctrain.MultiCorpusModule.from_config(config, data)
+    before = deepcopy(module.model.encoder.state_dict())
+    scaler = torch.amp.GradScaler("cpu", init_scale=64) if precision == "16-mixed" else None
+    trainer = pl.Trainer(
+        accelerator="cpu",
+        plugins=[MixedPrecision(precision, "cpu", scaler)],
+        max_steps=2,
+        limit_val_batches=0,
+        logger=False,
+        enable_checkpointing=False,
+        default_root_dir=tmp_path,
+    )
+    trainer.fit(module, datamodule=data)
+    assert [tape.replays for tape in tapes] == [3, 3, 2]
+    products = (
+        result for call, *_, result in tapes[0].calls if call is torch.ops.aten.addmm.default
+    )
+    assert {result.dtype for result in products} == {torch.float16 if scaler else torch.bfloat16}
+    for name, values in module.model.encoder.state_dict().items():
+        assert values.isfinite().all()
+        assert not values.equal(before[name]), name
+
+
+def test_the_benchmark_times_steps_on_batches_that_it_loaded_beforehand(
+    tiny, tapes, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"LIBRI_GIGA": tiny, "WARM_UP": 1, "STEPS": 1}.items():
+        monkeypatch.setattr(benchmark, name, value)
+    milliseconds, rate = benchmark.time_steps(["step.fast_path=true", "features.on_device=true"])
+    assert 1 < rate * milliseconds / 1000 < 14  # the audio of one batch
+    assert tapes[0].replays == 4
 
 
 @pytest.mark.parametrize("fault", ["capture", "mask", "gradient"])
