@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mctrain.kernels.upload import upload
 from mctrain.text import BLANK
 
 NO_TOKEN = -1  # fills the context before the first blank, as deployed runtimes do
@@ -58,7 +59,7 @@ class StatelessPredictor(Predictor):
         return self.output((embedded * self.mixing).sum(dim=-2).relu())
 
     def along(self, targets: Tensor) -> Tensor:
-        return self(self.contexts(targets).contiguous().to(self.mixing.device, non_blocking=True))
+        return self(*upload(self.mixing.device, self.contexts(targets).contiguous()))
 
     def contexts(self, targets: Tensor) -> Tensor:
         """(B, U) -> (B, U+1, context): what comes before each token, and before the end."""
@@ -101,7 +102,7 @@ class LstmPredictor(Predictor):
 
     def along(self, targets: Tensor) -> Tensor:
         history = F.pad(targets, (1, 0), value=BLANK)
-        embedded = self.embedding(history.to(self.embedding.weight.device, non_blocking=True))
+        embedded = self.embedding(*upload(self.embedding.weight.device, history))
         return self.output(self.lstm(embedded)[0])
 
 

@@ -1,5 +1,6 @@
 """The LightningDataModule: mixed batches, tagged with their origins."""
 
+import gc
 import math
 import os
 import time
@@ -189,9 +190,13 @@ class MixDataModule(pl.LightningDataModule):
         return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
 
     def _started(self, loader: DataLoader[Batch]) -> Iterator[Batch]:
-        batches = iter(loader)
-        if loader.num_workers:
-            self._running.add(batches)
+        if not loader.num_workers:
+            return iter(loader)
+        gc.freeze()  # a forked worker would abort if it collected a pinned batch or a CUDA graph
+        try:
+            self._running.add(batches := iter(loader))
+        finally:
+            gc.unfreeze()
         return batches
 
     def _timed(self, loader: DataLoader[Batch]) -> Iterator[Batch]:

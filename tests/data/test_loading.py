@@ -1,5 +1,7 @@
 """Training batches: where features are computed, and each corpus's augmentation."""
 
+import gc
+import os
 from dataclasses import replace
 from multiprocessing import active_children
 from types import SimpleNamespace
@@ -95,6 +97,25 @@ def test_teardown_ends_the_workers_though_their_batches_are_still_held(tiny):
     assert len(set(active_children()) - before) == 2
     data.teardown("fit")
     assert set(active_children()) <= before
+
+
+def test_a_worker_leaves_the_garbage_of_the_training_process_alone(tiny, tmp_path, monkeypatch):
+    """On a GPU it may hold pinned memory, whose release calls CUDA, which a fork must not."""
+
+    class Garbage:
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    monkeypatch.setattr(datamodule, "ignore_stop_signals", lambda worker: gc.collect())
+    data = data_module([*tiny, "data.workers=1"])
+    garbage = Garbage()
+    garbage.cycle = garbage
+    gc.collect()  # which makes it old, so that no collection here takes it before the fork
+    del garbage
+    next(iter(data.train_dataloader()))
+    data.teardown("fit")
+    gc.collect()
+    assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]
 
 
 def test_a_room_adds_its_first_channels_echo_and_moves_nothing(tmp_path, effects):

@@ -1,5 +1,6 @@
 """Records work on a GPU as CUDA graphs, which the host then launches with one call each."""
 
+import gc
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ class GraphRecorder:
             for _ in range(_WARM_UPS):
                 work()
         torch.cuda.synchronize(self._device)
+        gc.collect()  # an earlier run's graph that was destroyed during a capture would break it
         torch.cuda.empty_cache()  # a graph's memory is apart from the rest
 
     def capture(self, work: Callable[[], T]) -> tuple[Work, T]:

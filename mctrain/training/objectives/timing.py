@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mctrain.kernels.upload import upload
 from mctrain.losses.ctc import ctc_loss, with_blank_prior
 from mctrain.training.objectives.terms import HeadRows, Term
 
@@ -10,5 +11,5 @@ def terms(part: HeadRows) -> Iterator[Term]:
     if timing := part.head.timing:
         encoded = part.rows.encoded
         prior = timing.blank_prior(part.rows.loudness, encoded.shape[1])
-        scores = with_blank_prior(timing(encoded), prior.to(encoded.device, non_blocking=True))
+        scores = with_blank_prior(timing(encoded), *upload(encoded.device, prior))
         yield Term("timing", ctc_loss(scores, *part.rows.transcripts), part.config.timing.weight)
