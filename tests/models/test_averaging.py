@@ -44,3 +44,12 @@ def test_the_mean_keeps_only_the_evaluation_sets_that_all_have(variant):
 
     paths = [variant("a", sets=sets(0.2)), variant("b", sets=sets(0.1))]
     assert list(average(paths)["evaluation_sets"]) == ["same"]
+
+
+def test_the_mean_keeps_the_record_of_what_was_held_out_and_trained_on(untrained, tmp_path):
+    paths = [tmp_path / name for name in "abc"]
+    for path, trained in zip(paths, (b"12345678", b"12345678", b"87654321"), strict=True):
+        split = {"held": {}, "trained": trained}
+        write_checkpoint(read_checkpoint(untrained()) | {"split": split}, path)
+    assert average(paths[:2])["split"] == {"held": {}, "trained": b"12345678"}
+    assert "split" not in average(paths)

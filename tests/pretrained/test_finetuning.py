@@ -68,6 +68,13 @@ def test_a_new_language_gets_a_tokenizer_of_its_own(parakeet, corpus, text, over
     assert config.trainer["max_epochs"] > copied.trainer["max_epochs"]
 
 
+def test_a_corpus_in_a_group_of_weight_0_has_no_say_in_the_schedule(parakeet, corpus, speech):
+    mine = [corpus("go", "left"), "corpora.mine.weight=1"]
+    idle = [f"corpora.idle={{train:{speech['digits']},group:unused}}", "groups.unused.weight=0"]
+    alone, beside = (config_of(parakeet("tdt"), *mine, *more) for more in ([], idle))
+    assert (beside.optim, beside.trainer) == (alone.optim, alone.trainer)
+
+
 def test_the_schedule_follows_the_amount_of_audio_unless_it_is_typed(parakeet, corpus):
     tiny = parakeet("tdt")
     little = config_of(tiny, corpus(*["go"] * 4))
