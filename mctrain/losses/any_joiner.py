@@ -6,16 +6,17 @@ CPU it does only for the cells that paths visit.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from mctrain.kernels.autograd import Gradients, with_backward
+from mctrain.kernels.compiling import opaque
 from mctrain.kernels.precision import score_dtype
 from mctrain.losses.band import Band
-from mctrain.losses.cells import ACTIVATIONS, Activation, Joiner, chosen_cells
+from mctrain.losses.cells import ACTIVATIONS, Joiner, chosen_cells
 from mctrain.losses.fused import check_joiner
 from mctrain.losses.groups import Head
 from mctrain.losses.recursion import Recursion
@@ -56,7 +57,7 @@ def transducer_loss(
     With a `band` the loss is pruned to that many cells a frame, on average, and else it is exact.
     The other arguments are those of `rnnt_loss`.
     """
-    recursion = Recursion(variant, delay_penalty, tuple(durations), sigma)
+    Recursion(variant, delay_penalty, tuple(durations), sigma)  # checks them
     check_choice("activation", activation, tuple(ACTIVATIONS))
     if band is not None:
         check_width("band", band)
@@ -72,42 +73,96 @@ def transducer_loss(
         check_floats("duration_joiner.weight", duration_joiner.weight, "D,J", *shape)
         check_device(encoder_out.device, duration_joiner=duration_joiner.weight)
     head = Head(encoder_out, predictor_out, [(joiner.weight, joiner.bias)])
-    whole = Band.full(encoder_out, head.vocabulary, targets, frame_lengths, target_lengths)
-    leaves, dtype = [*head.leaves, *extra], whole.kernels.storage_dtype(head.product_dtype())
-    prepare = partial(_joiner, whole, ACTIVATIONS[activation], dtype)
-    with torch.no_grad(), torch.autocast(whole.device.type, enabled=False):
-        prepared = prepare(*leaves)
-        places = chosen_cells(prepared, whole, recursion, band)
-        scores = _scores(prepared, whole, places)
-        losses, occupancy = recursion.run(whole, *scores[1:3], duration=scores[3:].movedim(0, 3))
-        losses = losses.masked_fill(scores[0].isnan().flatten(1).any(1), torch.nan)
-    saved = places, scores, occupancy.durations, *occupancy.score_gradients()
+    leaves, labels = [*head.leaves, *extra], [targets, frame_lengths, target_lengths]
+    options, rules = (activation, head.product_dtype()), (variant, delay_penalty, sigma)
+    losses, *saved = _joiner_loss(leaves, labels, *options, list(durations), *rules, band)
 
     def backward(upstream: Tensor, *tensors: Tensor) -> Gradients:
-        given = tensors[len(saved) :]
-        with torch.autocast(whole.device.type, enabled=False):
-            grads = _gradients(prepare(*given), whole, upstream, *tensors[: len(saved)])
+        given, indices, results = (list(x) for x in (tensors[:6], tensors[6:9], tensors[9:]))
+        grads = _joiner_gradients(given, indices, *options, upstream, *results)
         return [None if leaf is None else grad for leaf, grad in zip(given, grads, strict=True)]
 
-    return JoinerLosses(with_backward(losses, leaves, backward, [*saved, *leaves]), scores[1:])
+    losses = with_backward(losses, leaves, backward, [*leaves, *labels, *saved])
+    return JoinerLosses(losses, saved[0][1:])
 
 
-def _joiner(
-    band: Band,
-    activation: Activation,
+def _loss_outputs(
+    leaves: list[Tensor], _labels: Any, _name: str, dtype: torch.dtype, durations: Any, *_: Any
+) -> list[Tensor]:
+    model, count = leaves[0], len(durations)
+    cells = *model.shape[:2], leaves[1].shape[1]
+    shapes = cells[:1], (3 + count, *cells), (*cells, count), cells, cells
+    places = model.new_empty(cells, dtype=torch.int64).flatten()
+    floats = (model.new_empty(shape, dtype=score_dtype(dtype)) for shape in shapes)
+    return [*floats, places, places.new_empty((), device="cpu")]
+
+
+@opaque(_loss_outputs)
+def _joiner_loss(
+    leaves: list[Tensor | None],
+    labels: list[Tensor],
+    activation: str,
     dtype: torch.dtype,
-    encoder_out: Tensor,
-    predictor_out: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    duration_weight: Tensor | None,
-    duration_bias: Tensor | None,
-) -> Joiner:
+    durations: list[int],
+    variant: str,
+    delay_penalty: float,
+    sigma: float,
+    width: int | None,
+) -> list[Tensor]:
+    """Return the losses, and the last arguments of `_joiner_gradients`."""
+    joiner, band = _prepared(labels, activation, dtype, *leaves)
+    recursion = Recursion(variant, delay_penalty, tuple(durations), sigma)
+    with torch.autocast(band.device.type, enabled=False):
+        places = chosen_cells(joiner, band, recursion, width)
+        scores = _scores(joiner, band, places)
+    duration = scores[3:].movedim(0, 3)
+    losses, occupancy = recursion.run(band, scores[1], scores[2], duration=duration)
+    losses = losses.masked_fill(scores[0].isnan().flatten(1).any(1), torch.nan)
+    grads = occupancy.duration_gradients(duration), *occupancy.score_gradients()
+    # An operator's shapes cannot follow the lengths, so the number of places goes beside them.
+    padded = pad(places, (0, scores[0].numel() - len(places)))
+    return [losses, scores, *grads, padded, torch.tensor(len(places), device="cpu")]
+
+
+def _gradient_outputs(
+    leaves: list[Tensor], _labels: Any, _name: str, _dtype: Any, _: Any, scores: Tensor, *__: Any
+) -> list[Tensor]:
+    shapes, extra = [x.shape for x in leaves[:3]], (len(scores) - 3, leaves[2].shape[1])
+    return [scores.new_empty(shape) for shape in (*shapes, shapes[2][:1], extra, extra[:1])]
+
+
+@opaque(_gradient_outputs)
+def _joiner_gradients(
+    leaves: list[Tensor | None],
+    labels: list[Tensor],
+    activation: str,
+    dtype: torch.dtype,
+    upstream: Tensor,
+    scores: Tensor,
+    by_duration: Tensor,
+    blank: Tensor,
+    symbol: Tensor,
+    places: Tensor,
+    count: Tensor,
+) -> list[Tensor]:
+    joiner, band = _prepared(labels, activation, dtype, *leaves)
+    with torch.autocast(band.device.type, enabled=False):
+        places = places[: int(count)]
+        return _gradients(joiner, band, upstream, places, scores, by_duration, blank, symbol)
+
+
+def _prepared(
+    labels: list[Tensor], activation: str, dtype: torch.dtype, *leaves: Any
+) -> tuple[Joiner, Band]:
+    encoder_out, predictor_out, weight, bias, duration_weight, duration_bias = leaves
+    band = Band.full(encoder_out, len(weight), *labels)
+    dtype = band.kernels.storage_dtype(dtype)
     encoder_out = encoder_out.to(dtype).where(band.frame_mask()[..., None], 0)
     predictor_out = predictor_out.to(dtype).where(band.position_mask()[..., None], 0)
     rows = (weight[:0] if duration_weight is None else duration_weight).to(dtype)
     offsets = rows.new_zeros(len(rows)) if duration_bias is None else duration_bias.to(dtype)
-    return Joiner(encoder_out, predictor_out, activation, (weight, bias), (rows, offsets))
+    layers = (weight, bias), (rows, offsets)
+    return Joiner(encoder_out, predictor_out, ACTIVATIONS[activation], *layers), band
 
 
 def _blocks(joiner: Joiner, band: Band, places: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -144,7 +199,7 @@ def _gradients(
     upstream: Tensor,
     places: Tensor,
     scores: Tensor,
-    duration_visits: Tensor | None,
+    by_duration: Tensor,
     *visits: Tensor,
 ) -> list[Tensor]:
     """Return the gradients by the two inputs, and by each layer's weight and bias."""
@@ -152,9 +207,7 @@ def _gradients(
     if (kept := kernels.significant_cells(*visits, places)) is not None:
         places = places[kept]
     columns = [x.flatten() for x in (scores[0], *(x * upstream[:, None, None] for x in visits))]
-    if duration_visits is not None:
-        expected = scores[3:].movedim(0, 3).exp() * duration_visits.sum(3, keepdim=True)
-        by_duration = ((expected - duration_visits) * upstream[:, None, None, None]).flatten(0, 2)
+    by_duration = (by_duration * upstream[:, None, None, None]).flatten(0, 2)
     grads = [scores.new_zeros(x.shape) for x in (*sides, *joiner.durations)]
     projections = kernels.Projections([joiner.tokens], sides[0].dtype)
     for block, frames, positions, labels, hidden in _blocks(joiner, band, places):
@@ -165,7 +218,7 @@ def _gradients(
         grad = projections.backward(hidden, logit_grad, shares).to(scores.dtype)
         del logit_grad
         hidden = hidden.to(scores.dtype)
-        if duration_visits is not None:
+        if by_duration.shape[1]:
             duration_grad = by_duration[block]
             grad.addmm_(duration_grad, joiner.durations[0].to(scores.dtype))
             grads[2].addmm_(duration_grad.T, hidden)
@@ -173,5 +226,5 @@ def _gradients(
         grad *= joiner.activation.slope(hidden)
         grads[0].flatten(0, 1).index_add_(0, frames, grad)
         grads[1].flatten(0, 1).index_add_(0, positions, grad)
-    layer_grads = (x[0, : len(joiner.tokens[0])] for x in projections.gradients())
+    layer_grads = (x[0, : len(joiner.tokens[0])].to(scores.dtype) for x in projections.gradients())
     return [*grads[:2], *layer_grads, *grads[2:]]

@@ -79,20 +79,18 @@ def tdt_loss(
     """
     if not durations:
         raise ValueError("durations must hold at least one number of frames; got none")
-    recursion = Recursion("regular", delay_penalty, tuple(durations), sigma)
+    Recursion("regular", delay_penalty, tuple(durations), sigma)  # checks them
     _check_full(logits, targets)
     check_floats("duration_logits", duration_logits, "B,T,U+1,D", *logits.shape[:3], len(durations))
     check_device(logits.device, duration_logits=duration_logits)
-    band = Band.full(logits, logits.shape[3], targets, frame_lengths, target_lengths)
-    labels, (blank, symbol, normaliser) = _arcs(logits.detach(), band)
-    duration = duration_logits.where(labels[..., None] >= 0, 0).log_softmax(3, dtype=blank.dtype)
-    losses, occupancy = recursion.run(band, blank, symbol, duration=duration.detach())
+    inputs, labels = [logits, duration_logits], (targets, frame_lengths, target_lengths)
+    losses, *saved = _tdt_loss(*inputs, *labels, list(durations), sigma, delay_penalty)
 
-    def backward(upstream: Tensor, visits: Tensor, *saved: Tensor) -> Gradients:
-        return [*_logit_gradients(upstream, *saved), -visits * upstream[:, None, None, None]]
+    def backward(upstream: Tensor, *tensors: Tensor) -> Gradients:
+        by_duration = tensors[-1] * upstream[:, None, None, None]
+        return [*_logit_gradients(upstream, *tensors[:-1]), by_duration]
 
-    saved = occupancy.durations, logits, labels, normaliser, *occupancy.score_gradients()
-    return reduce(with_backward(losses, [logits, duration], backward, saved), reduction)
+    return reduce(with_backward(losses, inputs, backward, [logits, *saved]), reduction)
 
 
 def _check_full(logits: Tensor, targets: Tensor) -> None:
@@ -128,6 +126,32 @@ def _logit_loss(
     labels, (blank, symbol, normaliser) = _arcs(logits, band)
     losses, occupancy = Recursion(variant, delay_penalty).run(band, blank, symbol)
     return [losses, labels, normaliser, *occupancy.score_gradients()]
+
+
+def _tdt_outputs(logits: Tensor, duration_logits: Tensor, *_: Any) -> list[Tensor]:
+    losses, *others = _loss_outputs(logits)
+    return [losses, *others, losses.new_empty(duration_logits.shape)]
+
+
+@opaque(_tdt_outputs)
+def _tdt_loss(
+    logits: Tensor,
+    duration_logits: Tensor,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    durations: list[int],
+    sigma: float,
+    delay_penalty: float,
+) -> list[Tensor]:
+    """Return what `_logit_loss` does, and the gradients by `duration_logits`."""
+    band = Band.full(logits, logits.shape[3], targets, frame_lengths, target_lengths)
+    labels, (blank, symbol, normaliser) = _arcs(logits, band)
+    duration = duration_logits.where(labels[..., None] >= 0, 0).log_softmax(3, dtype=blank.dtype)
+    recursion = Recursion("regular", delay_penalty, tuple(durations), sigma)
+    losses, occupancy = recursion.run(band, blank, symbol, duration=duration)
+    by_duration = occupancy.duration_gradients(duration)
+    return [losses, labels, normaliser, *occupancy.score_gradients(), by_duration]
 
 
 @opaque(lambda _upstream, logits, *_: [logits.new_empty(logits.shape)])

@@ -34,6 +34,12 @@ class Occupancy:
             return self.blank + pad(self.symbol[..., :-1], (1, 0)), self.symbol
         return self.blank, self.symbol
 
+    def duration_gradients(self, log_probs: Tensor) -> Tensor:
+        """Return the loss's gradients by the logits of the durations' `log_probs` (B,T,U+1,D)."""
+        if self.durations is None:
+            return torch.zeros_like(log_probs)
+        return log_probs.exp() * self.durations.sum(3, keepdim=True) - self.durations
+
 
 @dataclass(frozen=True)
 class Recursion:

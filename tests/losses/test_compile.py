@@ -28,6 +28,17 @@ def transducers(problem):
     return torch.cat([*each, torch.stack(sums)])
 
 
+def with_durations(problem):
+    labels, logits, joiner = problem.transcripts, problem.logits(), problem.layers.joiner
+    sides = problem.encoder_out, problem.predictor_out
+    # The simple encoder's layer serves for the durations, so there is one for each token.
+    tdt = {"duration_joiner": problem.layers.simple_encoder, "durations": tuple(range(6))}
+    exact = losses.transducer_loss(*sides, *labels, joiner=problem.layers.simple_predictor)
+    pruned = losses.transducer_loss(*sides, *labels, joiner=joiner, band=2, sigma=0.1, **tdt)
+    whole = losses.tdt_loss(logits, logits[..., :3].sin(), *labels, durations=(0, 1, 2))
+    return torch.cat([exact.losses, pruned.losses, whole, pruned.arcs[:, 0, 0, 0]])
+
+
 def graphs(problem):
     labels, scores = problem.transcripts, problem.am_and_lm()[0].log_softmax(2)
     each = [losses.ctc_loss(scores, *labels, topology) for topology in ("standard", "eesen", GRAPH)]
@@ -35,7 +46,7 @@ def graphs(problem):
     return torch.cat([*each, losses.mmi_loss(scores, *labels, DENOMINATOR)])
 
 
-@pytest.mark.parametrize("function", [transducers, graphs])
+@pytest.mark.parametrize("function", [transducers, with_durations, graphs])
 def test_one_graph_serves_new_lengths_and_gives_the_plain_values(fast_device, function):
     compiled_graphs = []
 
