@@ -13,7 +13,8 @@ def upload(device: torch.device, *values: Tensor | np.ndarray) -> list[Tensor]:
     sizes = [-(-x.nbytes // _ALIGNMENT) * _ALIGNMENT if x.is_cpu else 0 for x in tensors]
     if device.type == "cpu" or not any(sizes):
         return [x.to(device, non_blocking=x.is_cpu) for x in tensors]
-    staged = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
+    is_pinned = device.type == "cuda"
+    staged = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
     for x, part in zip(tensors, staged.split(sizes), strict=True):
         if x.is_cpu:
             _shaped_as(part, x).copy_(x)

@@ -44,6 +44,12 @@ def test_targets_on_the_device_keep_a_step_within_60_launches():
     assert len(counted_step([replace(problem, targets=problem.targets.to("meta"))]).launches) <= 60
 
 
+def test_a_default_device_does_not_move_what_belongs_on_the_host():
+    problem = head()
+    with torch.device("meta"):
+        assert len(counted_step([problem]).launches) <= 50
+
+
 def test_further_heads_add_only_their_own_layers_and_rows():
     launches = counted_step([head(4, 100 + 50 * h) for h in range(8)]).launches
     assert launches.count("_forward") == 2
