@@ -60,6 +60,7 @@ def beam_search(
     With `lengths` on the host, it waits for the device only at the end, to read the results,
     and in a paced search every few steps. `blank_penalty` is taken off blank's log-probability.
     """
+    lengths = lengths.cpu()
     order = lengths.argsort(descending=True, stable=True)  # so that finished rows drop off the end
     alive = (lengths > torch.arange(int(lengths.max()) + 1)[:, None]).sum(dim=1).tolist()
     encoded = encoded.index_select(0, *upload(encoded.device, order))

@@ -42,7 +42,8 @@ def greedy(
     """
     (size, frames, _), device, limit = encoded.shape, encoded.device, model.spec.max_symbols
     longest, encoder_out = int(lengths.max()) if size else 0, model.encoder_projection(encoded)
-    lengths, durations = upload(device, lengths[:, None], np.array(model.durations, np.int64))
+    moves = np.array(model.durations, np.int64).clip(min=int(limit == 1))  # one token fills a frame
+    lengths, durations = upload(device, lengths[:, None], moves)
     state = state or GreedyState(model.predictor.start(size), torch.zeros_like(lengths))
     states, frame, symbols = state.predictor, state.skip.clone(), torch.zeros_like(lengths)
     emitted = lengths.new_zeros(size, frames * limit + 1)  # rows with no token write to the last

@@ -18,6 +18,7 @@ from mctrain.text.tokenizer import TokenizerConfig, train_tokenizer
 SPECS = {
     "tdt": TransducerSpec(8, 0, "regular", 2, "relu", (0, 1, 2, 4), max_symbols=2),
     "stateless-tdt": TransducerSpec(8, 2, durations=(1, 2, 3)),
+    "one-a-frame-tdt": TransducerSpec(8, 0, "regular", 2, "relu", (0, 1, 2, 4)),
     "rnnt": TransducerSpec(8, 0, lstm_layers=1, max_symbols=2),
     "one-a-frame": TransducerSpec(8, 0, lstm_layers=1),
 }
