@@ -31,7 +31,7 @@ from mctrain.text.rules import TextRules
 from mctrain.text.tokenizer import Tokenizer, train_tokenizer
 
 _BYTES_PER_ARC = 200  # at the peak of building a graph
-_BYTES_PER_CELL = 4  # for each node in each frame of a batch
+_BYTES_PER_CELL = 8  # for each node in each frame of a batch, on a GPU
 _MAX_DECODING_ARCS = 20_000_000
 _MAX_TOPOLOGY_BYTES = 2**27
 _OUTPUTS = ("transducer", "ctc", "mmi", "timing")
