@@ -37,9 +37,9 @@ class Model:
     @classmethod
     def load(cls, path: File, device: str = "cpu") -> Self:
         """Read the checkpoint or run folder at `path` onto `device`."""
-        checkpoint = read_checkpoint(Path(path))
+        checkpoint = read_checkpoint(path := Path(path).expanduser())
         sets = msgspec.convert(checkpoint["evaluation_sets"], dict[str, EvaluationSet])
-        return cls(unpack(checkpoint, Path(path)).to(device).eval(), sets)
+        return cls(unpack(checkpoint, path).to(device).eval(), sets)
 
     @property
     def heads(self) -> list[str]:

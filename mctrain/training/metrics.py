@@ -138,6 +138,10 @@ def validation_figures(
     return _losses(stage, dict(sorted(sums.items()))) | by_corpus | {f"{stage}/wer": mean}
 
 
+def validation_words(ranks: Sequence[StepFigures], monitored: Sequence[str]) -> int:
+    return sum(rank.sums.get(corpus, Counter())["words"] for rank in ranks for corpus in monitored)
+
+
 def _losses(stage: str, sums: Sums) -> Figures:
     """`loss` is that of a head's first output."""
     return {

@@ -13,7 +13,13 @@ from mctrain.run_files import SKIPPED
 from mctrain.training.datamodule import MixDataModule
 from mctrain.training.distributed import from_all_ranks
 from mctrain.training.fault_tolerance import FaultTolerance
-from mctrain.training.metrics import Figures, TrainingMetrics, ValidationMetrics, validation_figures
+from mctrain.training.metrics import (
+    Figures,
+    TrainingMetrics,
+    ValidationMetrics,
+    validation_figures,
+    validation_words,
+)
 from mctrain.training.records import StepRecord, fetch
 
 VALID = "valid"
@@ -33,7 +39,7 @@ class Monitor:
         self.metrics = TrainingMetrics(config.corpora, setup.planner.quotas, config.mix.unit)
         self.pending: list[StepRecord] = []
         self.validated_step: int | None = None
-        self.validation_wer = math.nan  # at that step
+        self.validation_wer, self.validation_words = math.nan, 0  # at that step
         heads = {head.name: head.text for head in setup.spec.heads}
         names = {corpus.name: config.head_of(corpus.name) for corpus in data.validation}
         self._rules = {c.name: ScoringRules.of(c, heads[names[c.name]]) for c in data.validation}
@@ -81,6 +87,7 @@ class Monitor:
         figures = validation_figures(stage, ranks, self._monitored_corpora)
         if stage == VALID and not trainer.sanity_checking:
             self.validated_step, self.validation_wer = trainer.global_step, figures[f"{VALID}/wer"]
+            self.validation_words = validation_words(ranks, self._monitored_corpora)
         return figures
 
     def state_dict(self) -> dict[str, Any]:

@@ -164,6 +164,7 @@ def test_a_fine_tune_that_gets_worse_leaves_the_model_it_began_with(
 
     wers = iter([8.7, 13.4, 8.7])  # of step 0, of the last step, and of step 0 again
     monkeypatch.setattr(monitor, "validation_figures", validation_figures)
+    monkeypatch.setattr(monitor, "validation_words", lambda *_: 773)
     corpus = f"corpora.commands={{train:{speech['commands']},hold_out:0.1}}"
     settings = ["trainer={max_steps:2,accelerator:cpu}", "batch.max_seconds=6", "run_dir=run"]
     settings += ["checkpoints.keep_best=0", "report.examples=false"]
@@ -212,3 +213,15 @@ def test_an_edited_output_needs_overwrite(run, folder):
     assert "--overwrite" in run("train", "run_dir=run", status=2).err
     run("train", "run_dir=run", "--overwrite")
     assert (folder / "report.html").read_text() != "my notes"
+
+
+def test_a_lucky_lead_on_a_few_words_does_not_undo_a_fine_tune(run, finished, speech, monkeypatch):
+    def validation_figures(stage, *arguments, real=monitor.validation_figures):
+        return real(stage, *arguments) | {f"{stage}/wer": next(wers)}
+
+    wers = iter([0, 4, 0])  # two errors in 50 words
+    monkeypatch.setattr(monitor, "validation_figures", validation_figures)
+    monkeypatch.setattr(monitor, "validation_words", lambda *_: 50)
+    corpus = f"corpora.commands={{train:{speech['commands']},hold_out:0.1}}"
+    settings = ["trainer={max_steps:2,accelerator:cpu}", "batch.max_seconds=6", "run_dir=run"]
+    assert "has the last weights" in run("train", f"init_from={finished}", corpus, *settings).err

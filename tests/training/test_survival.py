@@ -282,6 +282,7 @@ def test_the_final_model_is_whichever_validates_best(
         start(module)
 
     monkeypatch.setattr(monitor, "validation_figures", with_next_wer)
+    monkeypatch.setattr(monitor, "validation_words", lambda *_: 1000)
     monkeypatch.setattr(MultiCorpusModule, "on_validation_start", note_weights)
     overrides = [
         "corpora.commands.hold_out=0.1",

@@ -18,6 +18,9 @@ from mctrain.training.run_folder import best_checkpoints, run_guard
 
 _EVERY_STEPS = 10
 _RECENCY = 8  # step n weighs as n**7, so the average is over about the last eighth of the run
+# On a few dozen words, an early checkpoint that is far worse can have fewer errors by luck.
+_ERRORS_BY_CHANCE = 4
+_LAST = "the last weights"
 Weights = dict[str, Tensor]
 
 
@@ -69,7 +72,8 @@ class FinalModel(pl.Callback):
             return
         wer, label = self._adopt_best(trainer, module)
         trainer.callback_metrics["final/wer"] = torch.tensor(wer, dtype=torch.float64)
-        self._write(module)
+        if not (module.has_trained and label == _LAST):
+            self._write(module)
         if trainer.is_global_zero:
             say(f"The final model has {label}, with a validation WER of {wer:.2f}%")
 
@@ -87,19 +91,21 @@ class FinalModel(pl.Callback):
         model = module.model
         last = {name: weights.to("cpu", copy=True) for name, weights in model.state_dict().items()}
         if module.monitor.validated_step == trainer.global_step:
-            best = round(module.monitor.validation_wer, 2), "the last weights", last
+            best = round(module.monitor.validation_wer, 2), _LAST, last
         else:
-            best = validate(VALID), "the last weights", last
+            best = validate(VALID), _LAST, last
         candidates = (
             [("average", "the running average", last | self.average)] if self.average else []
         )
+        chance = 100 * (_ERRORS_BY_CHANCE + 0.5) / max(1, module.monitor.validation_words)
+        to_beat = {"average": best[0], "best": best[0] - chance}
         # The first rank decides, since another may see the folder as it was a moment ago.
-        saved = self._best_saved(module, best[0]) if trainer.is_global_zero else None
+        saved = self._best_saved(module, to_beat["best"]) if trainer.is_global_zero else None
         if saved := trainer.strategy.broadcast(saved):
             candidates.append(("best", *saved))
         for stage, label, weights in candidates:
             model.load_state_dict(weights)
-            if (wer := validate(stage)) < best[0]:
+            if (wer := validate(stage)) < min(best[0], to_beat[stage]):
                 best = wer, label, weights
         model.load_state_dict(best[2])
         return best[:2]
