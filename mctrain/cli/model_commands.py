@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -21,7 +21,8 @@ from mctrain.cli.search_options import search_options
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError, require
 
-TextFormat = StrEnum("TextFormat", ["text", "json", "srt", "vtt"])
+TextFormat = StrEnum("TextFormat", ["text", "json", "srt", "vtt", "lhotse"])
+_LISTINGS = (".csv", ".tsv", ".json", ".jsonl", ".gz", ".list", ".parquet", ".tar")
 AlignmentFormat = StrEnum("AlignmentFormat", ["jsonl", "ctm", "textgrid", "lhotse"])
 
 
@@ -29,24 +30,56 @@ AlignmentFormat = StrEnum("AlignmentFormat", ["jsonl", "ctm", "textgrid", "lhots
 def transcribe(
     search: SearchConfig,
     model: ModelPath,
-    audio: Annotated[list[Path], Argument(help="Audio files, or folders of them.")],
+    audio: Annotated[
+        list[Path] | None, Argument(help="Audio files, folders of them, or one listing.")
+    ] = None,
     head: HeadName = None,
     format: Annotated[
-        TextFormat, Option(help="text and json give a line for each file.")
+        TextFormat, Option(help="text, json and lhotse give a line for each file.")
     ] = TextFormat.text,
     out: Annotated[Path | None, Option(help="Write a file for each input to this folder.")] = None,
     parents: Annotated[
         bool, Option("--parents", help="Under --out, repeat the folders of each path as typed.")
     ] = False,
     overwrite: Overwrite = False,
+    data: Annotated[
+        str | None, Option(metavar="SOURCE", help="Transcribe the utterances of any source.")
+    ] = None,
+    part: Part = None,
+    allow_commands: AllowCommands = False,
+    line_length: Annotated[int | None, Option(help="Of subtitles. Default: 42.")] = None,
+    cue_seconds: Annotated[float | None, Option(help="The longest cue. Default: 6.")] = None,
 ) -> None:
-    """Print what is said in audio files. The exit status is 2 if any could not be read."""
+    """Print what is said in audio files or a source. The exit status is 2 if any is unreadable."""
     from mctrain.cli.transcribe import Destination, transcribe_paths
+    from mctrain.inference.subtitles import CueLimits
 
+    if bool(audio) == bool(data):
+        raise UserError("give audio files or folders, or else --data SOURCE.")
+    if audio and not audio[1:] and audio[0].suffix.lower() in _LISTINGS:
+        data = str(audio[0])
+    limits: dict[str, Any] = {"columns": line_length, "seconds": cue_seconds}
+    limits = {name: value for name, value in limits.items() if value is not None}
+    needs_cues = {"--line-length": "columns" in limits, "--cue-seconds": "seconds" in limits}
+    check_needs("--format srt or vtt", format in ("srt", "vtt"), needs_cues)
+    check_needs("--data", data, {"--part": part, "--allow-commands": allow_commands})
     check_needs("--out", out, {"--parents": parents, "--overwrite": overwrite})
     check_needs("--format json", format == "json", {"--n-best": search.n_best > 1})
-    destination = Destination(format, out, parents, overwrite)
-    if not transcribe_paths(model, audio, head, search, destination):
+    to = Destination(format, out, parents, overwrite, CueLimits(**limits))
+    if data or format == "lhotse":
+        from mctrain.cli.sources import open_corpus
+        from mctrain.cli.transcribe_cuts import transcribe_corpus, transcribe_to_cuts
+
+        if parents:
+            raise UserError("--parents does nothing here, as all goes to one file. Leave it out.")
+        if data:
+            corpus = open_corpus(data, part, allow_commands)
+            all_read = transcribe_corpus(model, corpus, head, search, to)
+        else:
+            all_read = transcribe_to_cuts(model, audio or [], head, search, to)
+    else:
+        all_read = transcribe_paths(model, audio or [], head, search, to)
+    if not all_read:
         raise Exit(2)
 
 

@@ -22,6 +22,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "phrases": (Path | None, "A file of phrases to boost, one on each line."),
     "boost": (float, "For each token of a phrase."),
     "blank_penalty": (float, "Taken off blank's score, so that fewer words are dropped."),
+    "detect_speech": (bool, "Write nothing where a detector finds no speech."),
     "chunk_ms": (int | None, "Stream, in chunks of this length, such as 320."),
     "left_context_ms": (int, "What a stream remembers."),
 }

@@ -17,7 +17,15 @@ if TYPE_CHECKING:
 
 
 @search_options(
-    "output", "beam", "blank_penalty", "lm", "lm_weight", "token_bonus", "phrases", "boost"
+    "output",
+    "beam",
+    "blank_penalty",
+    "detect_speech",
+    "lm",
+    "lm_weight",
+    "token_bonus",
+    "phrases",
+    "boost",
 )
 def segment(
     search: SearchConfig,

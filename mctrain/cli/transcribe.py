@@ -17,7 +17,7 @@ from mctrain.decoding.hypothesis import Hypothesis
 from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.files import file_name, printable, write_text
-from mctrain.inference.subtitles import subtitles
+from mctrain.inference.subtitles import CueLimits, subtitles
 from mctrain.outputs import RECORD, OutputGuard
 from mctrain.terminal import say, with_progress
 
@@ -34,13 +34,14 @@ class Destination:
     folder: Path | None
     parents: bool
     overwrite: bool
+    cues: CueLimits
 
 
 def transcribe_paths(
     model: Path, given: list[Path], head: str | None, search: SearchConfig, to: Destination
 ) -> bool:
     """Transcribe the files and folders `given`. Returns whether all could be read."""
-    listed = list(_listed(given))
+    listed = list(listed_files(given))
     paths = [path for path, _ in listed]
     is_single = paths == given[:1]
     if to.format in ("srt", "vtt") and not (is_single or to.folder):
@@ -66,14 +67,14 @@ def transcribe_paths(
                 say(printable(f"Error: {cause}"))
                 all_read = False
             elif target:
-                write_text(target, _formatted(path, result, to.format))
+                write_text(target, _formatted(path, result, to))
             else:
                 label = f"{path}\t" if to.format == "text" and not is_single else ""
-                print(printable(label) + _formatted(path, result, to.format), end="")
+                print(printable(label) + _formatted(path, result, to), end="")
     return all_read
 
 
-def _listed(given: list[Path]) -> Iterator[tuple[Path, Path]]:
+def listed_files(given: list[Path]) -> Iterator[tuple[Path, Path]]:
     """A folder that has no audio stands for itself, and so gives an error in its turn."""
     for argument in given:
         listing = list_audio(argument) if argument.is_dir() else None
@@ -119,17 +120,18 @@ def _as_typed(folder: Path) -> Path:
     return folder.relative_to(folder.anchor)
 
 
-def _formatted(path: Path, result: Hypothesis, format: str) -> str:
-    if format == "text":
+def _formatted(path: Path, result: Hypothesis, to: Destination) -> str:
+    if to.format == "text":
         return result.text + "\n"
-    if format != "json":
-        return subtitles(result.words, vtt=format == "vtt")
-    line: dict[str, Any] = {
-        "audio": str(path),
-        "text": result.text,
-        "words": list(map(vars, result.words)),
-    }
+    if to.format != "json":
+        return subtitles(result.words, to.format == "vtt", to.cues)
+    line = {"audio": str(path), **json_fields(result)}
+    return printable(json.dumps(line, ensure_ascii=False)) + "\n"
+
+
+def json_fields(result: Hypothesis) -> dict[str, Any]:
+    fields: dict[str, Any] = {"text": result.text, "words": list(map(vars, result.words))}
     if result.alternatives:
         ranked = (result, *result.alternatives)
-        line["n_best"] = [{"text": h.text, "score": h.score} for h in ranked]
-    return printable(json.dumps(line, ensure_ascii=False)) + "\n"
+        fields["n_best"] = [{"text": h.text, "score": h.score} for h in ranked]
+    return fields

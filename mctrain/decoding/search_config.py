@@ -34,6 +34,7 @@ class SearchConfig:
     chunk_ms: int | None = None  # decode as a stream with chunks of this length would
     left_context_ms: int = 2560
     blank_penalty: float = 0.0  # taken off blank's score, so that fewer words are dropped
+    detect_speech: bool = True  # a segment in which a detector finds no speech gives no words
 
     def __post_init__(self) -> None:
         require(1 <= self.beam <= _MAX_BEAM, "beam", f"from 1 to {_MAX_BEAM}", self.beam)

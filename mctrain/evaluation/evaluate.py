@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from mctrain.data.audio import Utterance
 from mctrain.data.corpus import Corpus
 from mctrain.decoding.search import Search
 from mctrain.errors import UserError
@@ -18,6 +17,7 @@ from mctrain.evaluation.delay import emission_delay
 from mctrain.evaluation.scoring import Score
 from mctrain.evaluation.scoring_rules import ScoringRules
 from mctrain.evaluation.statistics import Interval, wer_interval
+from mctrain.inference.reading import utterance_blocks
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.recognizer import Recognizer
 from mctrain.terminal import say, with_progress
@@ -118,14 +118,11 @@ def decode_share(
     started, utterances = time.perf_counter(), []
     rows = corpus.rows[np.argsort(-corpus.seconds[corpus.rows], kind="stable")][rank::ranks]
 
-    def blocks(utterance: Utterance) -> Iterator[Tensor]:
-        yield utterance.load(model.frontend)
-
-    def inputs() -> Iterator[Iterator[Tensor]]:
+    def inputs() -> Iterator[Iterable[Tensor]]:
         for row, utterance in zip(rows.tolist(), corpus.each(rows), strict=True):
             speaker = utterance.cut.supervisions[0].speaker
             utterances.append(Decoded(utterance.cut.id, row, utterance.text, speaker=speaker))
-            yield blocks(utterance)
+            yield utterance_blocks(utterance, model.frontend)
 
     results = Transcriber(model.eval(), search, with_times=False).inputs(inputs())
     shown = with_progress(results, corpus.name, len(rows)) if rank == 0 else results
@@ -194,6 +191,8 @@ def _search_report(search: Search) -> dict[str, Any]:
     report: dict[str, Any] = {"output": output, "beam": config.beam}
     if not getattr(search.output, "is_plain", True):
         report["beam"] = None  # its exact best path
+    if not config.detect_speech:
+        report["detect_speech"] = False
     if config.lm:
         report |= {"lm": str(config.lm), "lm_weight": config.lm_weight}
         report["token_bonus"] = config.token_bonus

@@ -18,6 +18,7 @@ from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.reading import Audio, Samples, input_blocks, seconds_of, whole_input
+from mctrain.inference.speech_gate import SpeechGate
 from mctrain.inference.stream import Stream
 from mctrain.inference.transcription import Transcriber
 from mctrain.models.checkpoint import read_checkpoint, unpack
@@ -87,12 +88,13 @@ class Model:
         if isinstance(audio, str | PathLike | np.ndarray | Tensor):
             raise UserError("transcribe_all takes a list of recordings. For one, use transcribe.")
 
-        def blocks(recording: Recording) -> Iterator[Tensor]:
-            yield from input_blocks(_audio(recording, sample_rate), self.network.frontend)
+        def blocks(recording: Recording, gate: SpeechGate | None) -> Iterator[Tensor]:
+            yield from input_blocks(_audio(recording, sample_rate), self.network.frontend, gate)
 
         chosen = Search(self.network.head(head), SearchConfig(**search))
+        transcriber = Transcriber(self.network, chosen, times)
         checked = (_with_rate_checked(recording, sample_rate) for recording in audio)
-        return Transcriber(self.network, chosen, times).inputs(map(blocks, checked))
+        return transcriber.inputs(transcriber.gated(partial(blocks, one)) for one in checked)
 
     def stream(
         self,

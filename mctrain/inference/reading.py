@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,10 @@ from mctrain.data.soundfiles.samples import BLOCK_SECONDS, mix_down
 from mctrain.errors import UserError, require
 from mctrain.features.frontend import Frontend
 from mctrain.features.stream import FeatureStream
+from mctrain.inference.speech_gate import GatedBlocks, SpeechGate
+
+if TYPE_CHECKING:
+    from mctrain.data.audio import Utterance
 
 _MAX_CHANNELS = 8
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000
@@ -55,15 +59,39 @@ class Samples:
 Audio = Path | Samples
 
 
-def input_blocks(audio: Audio, frontend: Frontend) -> Iterator[Tensor]:
-    """The encoder's input, about a minute at a time. Raises UserError for unreadable audio."""
+def input_blocks(
+    audio: Audio, frontend: Frontend, gate: SpeechGate | None = None
+) -> Iterator[Tensor]:
+    """The encoder's input, about a minute at a time. Raises UserError for unreadable audio.
+
+    The samples of `audio` also go to `gate`, if there is one.
+    """
+
+    def features(blocks: Iterator[np.ndarray], rate: int) -> Iterator[Tensor]:
+        return FeatureStream(frontend, rate).over(gate.add(b, rate) if gate else b for b in blocks)
+
     if isinstance(audio, Samples):
         size = BLOCK_SECONDS * audio.rate
         blocks = (audio.mono[first : first + size] for first in range(0, len(audio.mono), size))
-        yield from FeatureStream(frontend, audio.rate).over(blocks)
+        yield from features(blocks, audio.rate)
         return
     with _opened(audio) as file:
-        yield from FeatureStream(frontend, file.rate).over(mono_blocks(file))
+        yield from features(mono_blocks(file), file.rate)
+
+
+def utterance_blocks(utterance: "Utterance", frontend: Frontend) -> GatedBlocks:
+    """The input of a corpus's `utterance`, which is loaded when it is first needed."""
+    from mctrain.data.readers.cuts import has_usable_features  # lhotse is loaded by now
+
+    def blocks() -> Iterator[Tensor]:
+        if has_usable_features(utterance.cut, frontend):
+            yield utterance.load(frontend)
+        else:
+            samples, rate = utterance.audio()
+            yield utterance.trimmed(frontend(gate.add(samples, rate), rate), frontend)
+
+    gate = SpeechGate()
+    return GatedBlocks(blocks(), gate)
 
 
 def whole_input(audio: Audio, frontend: Frontend) -> Tensor:

@@ -26,6 +26,7 @@ class Segment:
     start: int
     own_start: int  # without the margins, so that each moment belongs to one segment
     own_stop: int | None  # None for the last
+    has_speech: bool = True
 
     @property
     def is_whole(self) -> bool:

@@ -2,18 +2,32 @@
 
 import html
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from unicodedata import category, east_asian_width
 
 from mctrain.decoding.hypothesis import Word
+from mctrain.errors import require
 from mctrain.text.units import join_units
 
-_MAX_COLUMNS, _MAX_SECONDS, _MAX_PAUSE_SECONDS = 42, 6.0, 0.7
+_MAX_PAUSE_SECONDS = 0.7
 
 
-def subtitles(words: Sequence[Word], vtt: bool) -> str:
+@dataclass(frozen=True)
+class CueLimits:
+    """A cue is one line. Only a single word may be longer than these."""
+
+    columns: int = 42
+    seconds: float = 6.0
+
+    def __post_init__(self) -> None:
+        require(self.columns > 0, "--line-length", "positive", self.columns)
+        require(self.seconds > 0, "--cue-seconds", "positive", self.seconds)
+
+
+def subtitles(words: Sequence[Word], vtt: bool, limits: CueLimits | None = None) -> str:
     """The text of an SRT file of `words`, or with `vtt` of a WebVTT file."""
     blocks = ["WEBVTT\n"] if vtt else []
-    for number, cue in enumerate(_cues(words), 1):
+    for number, cue in enumerate(_cues(words, limits or CueLimits()), 1):
         start, end = (
             _clock(seconds, "." if vtt else ",") for seconds in (cue[0].start, cue[-1].end)
         )
@@ -24,12 +38,12 @@ def subtitles(words: Sequence[Word], vtt: bool) -> str:
     return "".join(block + "\n" for block in blocks)
 
 
-def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
+def _cues(words: Sequence[Word], limits: CueLimits) -> Iterator[list[Word]]:
     cue: list[Word] = []
     for word in words:
         if cue and (
-            _columns(join_units(w.word for w in (*cue, word))) > _MAX_COLUMNS
-            or word.end - cue[0].start > _MAX_SECONDS
+            _columns(join_units(w.word for w in (*cue, word))) > limits.columns
+            or word.end - cue[0].start > limits.seconds
             or word.start - cue[-1].end > _MAX_PAUSE_SECONDS
         ):
             yield cue

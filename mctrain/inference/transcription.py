@@ -1,6 +1,6 @@
 """From audio files to words, in memory that depends on neither their number nor their length."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from typing import cast
@@ -16,6 +16,7 @@ from mctrain.inference.encoding import Encoded, Padded, encode
 from mctrain.inference.long_form import joined, own_words
 from mctrain.inference.read_ahead import read_ahead
 from mctrain.inference.segments import Segment, split_at_pauses
+from mctrain.inference.speech_gate import GatedBlocks, SpeechGate
 from mctrain.models.recognizer import Recognizer
 
 # Sorted by length together, and searched together. On a GPU a search costs by its steps alone.
@@ -30,8 +31,20 @@ class Transcriber:
     search: Search
     with_times: bool = True
 
+    @property
+    def detects_speech(self) -> bool:
+        """A stream cannot wait for the end of a segment, and so has no detector."""
+        return self.search.config.detect_speech and not self.search.config.chunk_ms
+
+    def gated(self, read: Callable[[SpeechGate | None], Iterable[Tensor]]) -> Iterable[Tensor]:
+        """An utterance for `inputs`, from a `read` that gives its samples to a gate, if any."""
+        return GatedBlocks(read(gate := SpeechGate()), gate) if self.detects_speech else read(None)
+
     def inputs(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[Hypothesis | UserError]:
-        """Each utterance is consecutive blocks of the encoder's input, and may raise UserError."""
+        """Each utterance is consecutive blocks of the encoder's input, and may raise UserError.
+
+        Of `GatedBlocks`, a segment without speech gives no words.
+        """
         decoded = chain.from_iterable(map(self._decode, self._groups(utterances)))
         for _, numbered in groupby(decoded, key=lambda item: item[0]):
             parts = [part for _, part in numbered]
@@ -56,11 +69,14 @@ class Transcriber:
 
     def _start_reading(self, blocks: Iterable[Tensor]) -> Iterator[Segment | UserError]:
         """An utterance's segments, of which the first few are read now. A fault ends them."""
+        gate = blocks.gate if isinstance(blocks, GatedBlocks) and self.detects_speech else None
 
         def segments() -> Iterator[Segment | UserError]:
             model = self.model
             try:
-                yield from split_at_pauses(blocks, model.frontend, model.spec.segment_seconds)
+                for part in split_at_pauses(blocks, model.frontend, model.spec.segment_seconds):
+                    seconds = model.frontend.seconds(part.inputs)
+                    yield replace(part, has_speech=not gate or gate.passes(part.start, seconds))
             except UserError as error:
                 yield error
 
@@ -69,7 +85,7 @@ class Transcriber:
 
     @torch.inference_mode()
     def _decode(self, group: _Group) -> list[tuple[int, Hypothesis | UserError]]:
-        segments = [segment for _, segment in group if isinstance(segment, Segment)]
+        segments = [item for _, item in group if isinstance(item, Segment) and item.has_speech]
         chunking = self.search.config.chunking(self.model.encoder)
         encoded = encode(self.model, [segment.inputs for segment in segments], chunking)
         hypotheses = self.search_all(encoded)
@@ -83,8 +99,18 @@ class Transcriber:
                 hypotheses[n] = own_words(
                     segments[n], hypotheses[n], alignment, self.search.head.tokenizer
                 )
-        results = iter(hypotheses)
-        return [(n, next(results) if isinstance(item, Segment) else item) for n, item in group]
+        results, silence = iter(hypotheses), Hypothesis("", ())
+        return [
+            (
+                n,
+                item
+                if isinstance(item, UserError)
+                else next(results)
+                if item.has_speech
+                else silence,
+            )
+            for n, item in group
+        ]
 
     def search_all(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
         """Search costs by the step, whatever the rows. So it takes all that padding allows."""

@@ -19,6 +19,7 @@ from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
 from mctrain.files import atomic_writer, printable
 from mctrain.inference.reading import input_blocks
+from mctrain.inference.speech_gate import SpeechGate
 from mctrain.inference.transcription import Transcriber
 from mctrain.terminal import with_progress
 
@@ -45,8 +46,12 @@ def recognize(transcriber: Transcriber, path: Path) -> Recognition | str:
         return f"{path} {fault}."
     frontend, levels = transcriber.model.frontend, list[np.ndarray]()
     total = math.ceil(recording["duration"] / BLOCK_SECONDS)
-    blocks = with_progress(input_blocks(path, frontend), path.name, total)
-    [result] = transcriber.inputs([_measured(blocks, frontend, levels)])
+
+    def read(gate: SpeechGate | None) -> Iterator[Tensor]:
+        blocks = with_progress(input_blocks(path, frontend, gate), path.name, total)
+        return _measured(blocks, frontend, levels)
+
+    [result] = transcriber.inputs([transcriber.gated(read)])
     if isinstance(result, UserError):
         return str(result)
     return Recognition(recording, result.words, b"".join(part.tobytes() for part in levels))

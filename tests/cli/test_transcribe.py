@@ -10,7 +10,9 @@ import soundfile
 import torch
 
 import mctrain
+from mctrain.decoding.hypothesis import Hypothesis, Word
 from mctrain.errors import UserError
+from mctrain.inference.model import Model
 
 
 @pytest.fixture
@@ -105,3 +107,29 @@ def test_an_array_gives_what_its_file_gives(recordings, untrained):
     ]:
         with pytest.raises(UserError, match=message):
             call()
+
+
+def test_a_source_and_files_give_the_same_words_also_as_cuts(place, transcribe):
+    from lhotse import CutSet
+
+    texts = place("a.wav", "b.wav")
+    Path("x.csv").write_text("id,audio,text\na,a.wav,old\nb,b.wav,old\nc,gone.wav,old\n")
+    assert transcribe("x.csv", status=2).out == f"a\t{texts[0]}\nb\t{texts[1]}\n"
+    transcribe("--data=x.csv", "--format=lhotse", "--out=source", status=2)
+    transcribe("a.wav", "b.wav", "--format=lhotse", "--out=files")
+    for folder in ("source", "files"):
+        cuts = list(CutSet.from_file(f"{folder}/cuts.jsonl.gz"))
+        assert [cut.supervisions[0].text for cut in cuts] == texts
+        assert [w.symbol for w in cuts[0].supervisions[0].alignment["word"]] == texts[0].split()
+        assert cuts[1].load_audio().shape == (1, soundfile.info("b.wav").frames)
+    for wrong in (["x.csv", "--format=srt"], ["a.wav", "--data=x.csv"], ["a.wav", "--part=x"], []):
+        transcribe(*wrong, status=2)
+
+
+def test_subtitles_keep_to_the_limits_that_are_given(transcribe, monkeypatch):
+    said = Hypothesis("", (), words=tuple(Word("word", n, n + 0.9, 1) for n in range(12)))
+    monkeypatch.setattr(Model, "transcribe_all", lambda *_, **__: iter([said]))
+    assert transcribe("a.wav", "--format=srt").out.count("-->") == 2
+    for limit, cues in (("--line-length=9", 6), ("--cue-seconds=3", 4)):
+        assert transcribe("a.wav", "--format=srt", limit).out.count("-->") == cues
+        assert "srt or vtt" in transcribe("a.wav", limit, status=2).err

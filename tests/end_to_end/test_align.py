@@ -10,6 +10,7 @@ from praatio.textgrid import openTextgrid
 
 import mctrain
 from mctrain.errors import UserError
+from mctrain.inference.alignment import aligner, long_audio
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +123,7 @@ def test_bad_texts_rank_worst_and_the_impossible_are_listed(demo, run, cuts, tmp
     )
     reasons = [line["reason"] for line in lines(tmp_path / "unaligned.jsonl")]
     for reason, part in zip(
-        reasons, ["no words", "too few", "gone.wav does not exist", "limit"], strict=True
+        reasons, ["no words", "too few", "gone.wav does not exist", "before the cut"], strict=True
     ):
         assert part in reason
     assert {line["id"] for line in lines(tmp_path / "ranking.jsonl")[:3]} == set(list(cuts.ids)[:3])
@@ -168,10 +169,44 @@ def test_a_long_file_loses_and_doubles_no_words_and_aligns(demo, run, cuts, tmp_
     ]
 
 
-def test_an_overlong_file_is_refused_from_its_header(demo, tmp_path):
-    soundfile.write(tmp_path / "x.flac", np.zeros(1201 * 1000, np.int16), 1000)
-    with pytest.raises(UserError, match="limit is 1,200"):
-        mctrain.load(demo).align(tmp_path / "x.flac", "ONE", "a")
+@pytest.fixture
+def long_recording(cuts, tmp_path):
+    """All the cuts in one file, and its words with their true times."""
+    soundfile.write(tmp_path / "all.wav", np.concatenate([c.load_audio()[0] for c in cuts]), 16000)
+    offsets = zip(cuts, np.cumsum([0] + [cut.duration for cut in cuts]), strict=False)
+    words = [w.with_offset(t) for c, t in offsets for w in c.supervisions[0].alignment["word"]]
+    return tmp_path / "all.wav", words
+
+
+def test_aligning_in_parts_gives_the_times_of_the_whole(demo, long_recording, monkeypatch):
+    model, (path, truth) = mctrain.load(demo), long_recording
+    text = " ".join("39" if n % 40 == 7 else word.symbol for n, word in enumerate(truth))
+    whole = model.align(path, text, "a")
+    monkeypatch.setattr(long_audio, "_PART_SECONDS", 12)
+    monkeypatch.setattr(aligner, "_MAX_CELLS", len(whole.tokens) * whole.tokens[-1].frame // 2)
+    parts = model.align(path, text, "a")
+    assert [word.word for word in parts.words] == text.split()
+    assert [(t.position, t.id) for t in parts.tokens] == [(t.position, t.id) for t in whole.tokens]
+    for ours, theirs in ((parts.words, whole.words), (parts.tokens, whole.tokens)):
+        assert (
+            np.mean([abs(a.end - b.end) < 0.09 for a, b in zip(ours, theirs, strict=True)]) > 0.95
+        )
+    assert abs(parts.tokens[-1].frame - whole.tokens[-1].frame) <= 2
+    with pytest.raises(UserError, match="never agree from 0 s"):
+        model.align(path, "ONE " * len(whole.tokens), "a")
+
+
+def test_segment_keeps_right_labels_in_whole_words(demo, run, long_recording, tmp_path):
+    path, truth = long_recording
+    words = [word.symbol.lower() for word in truth]
+    path.with_suffix(".txt").write_text("Chapter 1\n" + " ".join(words[:20] + words[30:]))
+    run("segment", demo, path, "--head=a", "--out", tmp_path / "out", "--max-seconds=6")
+    kept = 0
+    for cut in CutSet.from_file(tmp_path / "out/cuts.jsonl.gz"):
+        inside = [w for w in truth if cut.start < w.end - 0.04 and w.start + 0.04 < cut.end]
+        assert cut.supervisions[0].text.upper().split() == [word.symbol for word in inside]
+        kept += len(inside)
+    assert kept > 0.6 * len(truth)
 
 
 @pytest.mark.parametrize("output", ["timing", "transducer"])

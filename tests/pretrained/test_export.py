@@ -63,7 +63,12 @@ def test_sherpa_onnx_gives_our_greedy_words(parakeet, run, tmp_path, monkeypatch
     assert "nemo_transducer" in printed
     sounds = [np.random.default_rng(n).normal(0, 0.1, n).astype("f4") for n in (19_840, 7_040)]
     model = mctrain.load(path)
-    ours = [r.text for r in model.transcribe_all(sounds, times=False, sample_rate=16000, beam=1)]
+    ours = [
+        r.text
+        for r in model.transcribe_all(
+            sounds, times=False, sample_rate=16000, beam=1, detect_speech=False
+        )
+    ]
     assert their_texts(out, sounds) == ours
     assert len(ours[0]) > 5
     if is_quantised:
@@ -79,7 +84,12 @@ def test_sherpa_onnx_hears_what_we_hear(parakeet, sounds, run, tmp_path):
     assert "nemo_ctc" in run("export", parakeet("ctc").folder, "--out", tmp_path).err
     sounds = [sounds[0], np.pad(sounds[3], (0, 1))]
     model = mctrain.load(parakeet("ctc").folder)
-    ours = [r.text for r in model.transcribe_all(sounds, times=False, sample_rate=16000, beam=1)]
+    ours = [
+        r.text
+        for r in model.transcribe_all(
+            sounds, times=False, sample_rate=16000, beam=1, detect_speech=False
+        )
+    ]
     theirs = their_texts(tmp_path, [np.roll(samples, 80) for samples in sounds])
     assert all(ratio(*pair) > 80 for pair in zip(ours, theirs, strict=True))
     assert ratio(ours[0], theirs[1]) < 80

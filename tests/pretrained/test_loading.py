@@ -43,7 +43,7 @@ def test_greedy_search_gives_the_words_of_transformers(parakeet, sounds, kind):
         ids = generated[0].unique_consecutive() if kind == "ctc" else generated.sequences[0]
         expected.append(" ".join(tiny.tokenizer.decode(ids.tolist()).split()))
     results = mctrain.load(tiny.folder).transcribe_all(
-        sounds, times=False, sample_rate=16000, beam=1
+        sounds, times=False, sample_rate=16000, beam=1, detect_speech=False
     )
     assert [result.text for result in results] == expected
     assert len("".join(expected)) > 20
@@ -61,7 +61,10 @@ def test_a_wav2vec2_model_keeps_its_head(tmp_path, sounds):
     logits = model(**processor(sounds[0], sampling_rate=16000, return_tensors="pt")).logits
     expected = processor.decode(logits[0].argmax(dim=1)).split()
     loaded = mctrain.load(tmp_path)
-    assert loaded.transcribe(sounds[0], sample_rate=16000, beam=1).text.split() == expected
+    assert (
+        loaded.transcribe(sounds[0], sample_rate=16000, beam=1, detect_speech=False).text.split()
+        == expected
+    )
     assert len(expected) > 2
     words = loaded.align(sounds[0], "one, two", sample_rate=16000).words
     assert len(words) == 2
@@ -70,7 +73,7 @@ def test_a_wav2vec2_model_keeps_its_head(tmp_path, sounds):
 def test_the_commands_take_a_folder(parakeet, sounds, speech, run, tmp_path):
     folder = parakeet("ctc").folder
     soundfile.write(tmp_path / "a.wav", sounds[0], 16000)
-    assert run("transcribe", folder, tmp_path / "a.wav").out.strip()
+    assert run("transcribe", folder, tmp_path / "a.wav", "--no-detect-speech").out.strip()
     assert f"name={folder.name} licence=cc-by-4.0" in run("info", folder).out
     results = json.loads(run("eval", folder, "--data", speech["digits"], "--json").out)
     assert results["model"]["path"].endswith("model.safetensors")

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress, islice
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from mctrain.decoding.hypothesis import Hypothesis
+from mctrain.decoding.search import Search
+from mctrain.decoding.search_config import SearchConfig
 from mctrain.errors import UserError
 from mctrain.features import FRAMES_PER_SECOND
 from mctrain.features.frontend import Frontend
+from mctrain.inference.alignment import long_audio
 from mctrain.inference.alignment.result import Alignment
 from mctrain.inference.alignment.transcript import Transcript
 from mctrain.inference.alignment.wildcards import (
@@ -20,6 +26,7 @@ from mctrain.inference.alignment.wildcards import (
     without_wildcard_score,
 )
 from mctrain.inference.encoding import Encoded, Padded, encode_joined, like_lengths
+from mctrain.inference.transcription import Transcriber
 from mctrain.kernels import kernels_for
 from mctrain.lattice import TokenPath, ctc_paths, transducer_paths
 from mctrain.models.head import Head, Output
@@ -27,7 +34,7 @@ from mctrain.models.recognizer import Recognizer
 from mctrain.models.timing import Timing
 from mctrain.models.transducer import Transducer
 
-MAX_SECONDS = 1200
+_WHOLE_SECONDS, _PARTS_AT_ONCE = 300, 8  # a longer utterance is aligned in parts
 # Frames times tokens, which memory follows. A transducer keeps several values for each.
 _MAX_CELLS, _MAX_TRANSDUCER_CELLS = 150_000_000, 35_000_000
 _LOGITS_AT_ONCE = 2**21
@@ -63,28 +70,58 @@ class Aligner:
     def prepare(self, text: str, seconds: float, load: Callable[[Frontend], Tensor]) -> Spoken:
         """An utterance of `seconds` with the transcript `text`, whose audio `load` reads.
 
-        Raises if it cannot be read, or before reading if it plainly cannot be aligned.
+        Raises if it cannot be read, or before reading if its text has no words.
         """
-        if seconds > MAX_SECONDS:
-            raise UserError(
-                f"it lasts {seconds:,.0f} s, and the limit is {MAX_SECONDS:,}. Split it."
-            )
         transcript = Transcript.of(text, self.head.rules, self.head.tokenizer)
         if not transcript.tokens:
             raise UserError("its text has no words.")
-        cells = round(seconds / self.model.encoder.frame_seconds) * len(transcript.tokens)
-        limit = _MAX_TRANSDUCER_CELLS if isinstance(self.output, Transducer) else _MAX_CELLS
-        if isinstance(self.output, Transducer) and self.output.durations:
-            limit //= len(self.output.durations)
-        if cells > limit:
-            raise UserError(
-                f"its frames times its tokens are {cells:,}, and the limit is {limit:,}. Split it."
-            )
         return Spoken(load(self.model.frontend), transcript, seconds)
 
     @torch.inference_mode()
     def align(self, items: Sequence[Spoken]) -> list[Alignment | UserError]:
         """An alignment for each of `items`, with the words as the head's rules give them."""
+        is_whole = [item.seconds <= _WHOLE_SECONDS and self._fits(item) for item in items]
+        results = iter(self._align_whole(list(compress(items, is_whole))))
+        return [
+            next(results) if whole else self._align_in_parts(item)
+            for item, whole in zip(items, is_whole, strict=True)
+        ]
+
+    def _fits(self, item: Spoken) -> bool:
+        cells = round(item.seconds / self.model.encoder.frame_seconds) * len(item.transcript.tokens)
+        if not isinstance(self.output, Transducer):
+            return cells <= _MAX_CELLS
+        return cells * max(1, len(self.output.durations)) <= _MAX_TRANSDUCER_CELLS
+
+    def _align_in_parts(self, item: Spoken) -> Alignment | UserError:
+        model, tokenizer, tokens = self.model, self.head.tokenizer, item.transcript.tokens
+        transcriber = Transcriber(model, Search(self.head, SearchConfig(beam=1)))
+        [hypothesis] = transcriber.inputs([[item.inputs]])
+        inner = long_audio.splits(tokens, tokenizer, cast(Hypothesis, hypothesis).words)
+        rows, unspelled = model.frontend.rows_per_frame, iter(item.transcript.unspelled)
+        parts, starts = [], []
+        for start, end in long_audio.spans(inner, len(tokens), len(item.inputs) // rows + 1):
+            ids = tokens[start.token : end.token]
+            transcript = Transcript(ids, list(islice(unspelled, ids.count(tokenizer.unknown))))
+            first, last = (min(s.frame / FRAMES_PER_SECOND, item.seconds) for s in (start, end))
+            inputs = item.inputs[start.frame * rows : end.frame * rows]
+            if not self._fits(part := Spoken(inputs, transcript, last - first)):
+                return UserError(
+                    f"its text and its speech never agree from {first:,.0f} s to {last:,.0f} s, "
+                    "which is too much to align at once. `mctrain segment` takes a rough text."
+                )
+            parts.append(part)
+            starts.append(start)
+        alignments = []
+        for n in range(0, len(parts), _PARTS_AT_ONCE):
+            for result in self._align_whole(parts[n : n + _PARTS_AT_ONCE]):
+                if isinstance(result, UserError):
+                    seconds = starts[len(alignments)].frame / FRAMES_PER_SECOND
+                    return UserError(f"in the part from {seconds:,.0f} s, {result}")
+                alignments.append(result)
+        return long_audio.joined(alignments, starts, model.encoder.frame_seconds)
+
+    def _align_whole(self, items: Sequence[Spoken]) -> list[Alignment | UserError]:
         encoded = encode_joined(self.model, [item.inputs for item in items])
         tokens = [item.transcript.tokens for item in items]
         results = self.align_encoded(encoded, tokens, [item.seconds for item in items])
