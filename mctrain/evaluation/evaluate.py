@@ -191,6 +191,8 @@ def _search_report(search: Search) -> dict[str, Any]:
     report: dict[str, Any] = {"output": output, "beam": config.beam}
     if not getattr(search.output, "is_plain", True):
         report["beam"] = None  # its exact best path
+    if config.blank_penalty:
+        report["blank_penalty"] = config.blank_penalty
     if not config.detect_speech:
         report["detect_speech"] = False
     if config.lm:
