@@ -16,7 +16,7 @@ INTRODUCTION = """\
 A mistake in settings or data raises `mctrain.errors.UserError`, which is a `ValueError`.
 
 Axes: B utterances, T frames, U tokens, V vocabulary (blank is 0), R band width, J joiner width,
-D encoder width.
+D encoder width, or in the losses a TDT's durations.
 """
 # A module stands for all of its `__all__`. `Class:a,b` shows only those of its methods.
 SECTIONS = {
