@@ -163,8 +163,9 @@ class Aligner:
             if output.spec.has_simple or is_wildcard.any():
                 arcs = _all_arcs(output, *sides, targets.to(device))
             else:
-                rules = {"band": _PRETRAINED_BAND, "variant": output.variant}
-                arcs = output.losses(*sides, targets, *lengths, **rules).arcs
+                arcs = output.losses(
+                    *sides, targets, *lengths, band=_PRETRAINED_BAND, variant=output.variant
+                ).arcs
             if is_wildcard.any():
                 free_wildcard_arcs(arcs, is_wildcard.to(device))
             return transducer_paths(arcs, None, *lengths, output.variant, output.durations)

@@ -62,8 +62,14 @@ def _joiner_terms(output: Transducer, part: HeadRows, step: Step) -> list[Term]:
         )
     sides = output.encoder_projection(rows.encoded), output.predictor.along(rows.targets)
     variant, sigma = ("regular", loss.sigma) if output.durations else (loss.variant, 0.0)
-    rules = {"variant": variant, "sigma": sigma, "delay_penalty": loss.delay_penalty}
-    result = output.losses(*sides, *rows.transcripts, band=loss.band, **rules)
+    result = output.losses(
+        *sides,
+        *rows.transcripts,
+        band=loss.band,
+        variant=variant,
+        sigma=sigma,
+        delay_penalty=loss.delay_penalty,
+    )
     pruned = Term("pruned", result.losses, weight)
     if step.keeps_paths:
         paths = transducer_paths(
