@@ -70,6 +70,13 @@ def test_a_wav2vec2_model_keeps_its_head(tmp_path, sounds):
     assert len(words) == 2
 
 
+def test_a_cased_head_aligns_upper_case_as_it_does_lower_case(parakeet, sounds):
+    model, text = mctrain.load(parakeet("tdt").folder), "GO LEFT"
+    upper, lower = (model.align(sounds[0], x, sample_rate=16000) for x in (text, text.lower()))
+    assert [word.word for word in upper.words] == text.split()
+    assert upper.tokens == lower.tokens
+
+
 def test_the_commands_take_a_folder(parakeet, sounds, speech, run, tmp_path):
     folder = parakeet("ctc").folder
     soundfile.write(tmp_path / "a.wav", sounds[0], 16000)

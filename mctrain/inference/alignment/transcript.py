@@ -23,6 +23,8 @@ class Transcript:
     def of(cls, text: str, rules: TextRules, tokenizer: Tokenizer) -> Self:
         """The transcript `text`, as written, for a head with these `rules` and `tokenizer`."""
         text, unknown = spoken_text(text, rules), tokenizer.unknown
+        if rules.case == "keep" and text.isupper():
+            text = _in_familiar_case(text, tokenizer)
         if unknown not in (tokens := tokenizer.encode(text)):
             return cls(tokens, [])
         tokens, unspelled = [], list[list[str]]()
@@ -50,6 +52,15 @@ def spoken_text(text: str, rules: TextRules) -> str:
         text = strip_tags(text)
     parts = _SPOKEN_SYMBOLS.split(text)
     return " ".join(filter(None, (part if n % 2 else rules(part) for n, part in enumerate(parts))))
+
+
+def _in_familiar_case(text: str, tokenizer: Tokenizer) -> str:
+    """A cased head would spell upper case letter by letter, in tokens that it has hardly seen."""
+
+    def cost(form: str) -> tuple[int, int]:
+        return len(set(form) - tokenizer.alphabet), len(tokenizer.encode(form))
+
+    return min(text, text.lower(), key=cost)
 
 
 def _without_unknown_punctuation(unit: str, tokenizer: Tokenizer) -> str:
