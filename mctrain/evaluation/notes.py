@@ -24,6 +24,8 @@ def _search(search: Report) -> str:
         parts.append("LM {lm} (weight {lm_weight:g}, bonus {token_bonus:g})".format_map(search))
     if "phrases" in search:
         parts.append("phrases {phrases} (boost {boost:g})".format_map(search))
+    if "blank_penalty" in search:
+        parts.append("blank penalty {blank_penalty:g}".format_map(search))
     if "chunk_ms" in search:
         parts.append(
             "chunks of {chunk_ms} ms, left context {left_context_ms} ms".format_map(search)
