@@ -4,6 +4,7 @@ import html
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,8 @@ _FULL_STOPS = tuple(".?!。？！।؟")
 _MAX_BYTES = 20_000_000  # about 300 hours of speech
 _TIMING = re.compile(r"^[ \t]*((?:\d+:){1,2}\d+[.,]\d+)[ \t]*-->.*$", re.MULTILINE)
 _MARKUP = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
+_LINE_BREAK = re.compile(r"(?i:<br */?>)|\\N")
+_ROLLING_LINES = 3  # that a cue of rolling captions repeats, at most
 _RULES = TextRules("NFKC", merge_letters=True)
 
 
@@ -37,11 +40,17 @@ class Text:
 
     @classmethod
     def of(cls, source: str) -> Self:
-        """A mark that stands alone goes with the word before it, or at a line's start after it."""
+        """A mark that stands alone goes with the word before it, or at a line's start after it.
+
+        A line of `source` with no words, such as `* * *` or `[Music]`, is in no label.
+        """
+        lines = source.splitlines(keepends=True)
+        lines = [line for line in lines if any(map(keys_of, split_units(line)))]
+        source = "".join(lines)
         keys: list[str] = []
         offsets: list[int | None] = []
         breaks, line_offset = set(), 0
-        for line in source.splitlines(keepends=True):
+        for line in lines:
             breaks.add(first := len(keys))
             column = 0
             for word in split_units(line):
@@ -92,4 +101,22 @@ def _cue_text(source: str, path: Path) -> str:
         fields = enumerate(reversed(start.replace(",", ".").split(":")))
         cues.append((sum(float(field) * 60**power for power, field in fields), body))
     ordered = (body for _, body in sorted(cues, key=lambda cue: cue[0]))
-    return html.unescape(_MARKUP.sub("", "\n".join(ordered)))
+    return "\n".join(_without_rolled_lines(list(map(_cue_lines, ordered))))
+
+
+def _cue_lines(body: str) -> list[str]:
+    plain = html.unescape(_MARKUP.sub("", _LINE_BREAK.sub("\n", body)))
+    return list(filter(None, map(str.strip, plain.splitlines())))
+
+
+def _without_rolled_lines(cues: list[list[str]]) -> list[str]:
+    """Rolling captions, such as YouTube's, start each cue with the last lines of the one before.
+
+    Where only a few cues do so, the speaker has repeated a line.
+    """
+    repeats = [
+        max((n for n in range(1, _ROLLING_LINES + 1) if before[-n:] == cue[:n] != []), default=0)
+        for before, cue in pairwise([[], *cues])
+    ]
+    is_rolling = 2 * sum(map(bool, repeats)) > sum(map(bool, cues))
+    return [line for cue, n in zip(cues, repeats, strict=True) for line in cue[n * is_rolling :]]
