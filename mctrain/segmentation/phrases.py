@@ -105,8 +105,8 @@ def _score(written: list[str], said: list[str], confidence: float) -> float:
     if abs(len(written) - len(said)) > _FEW_WORDS or len(said) > 3 * _FEW_WORDS:
         return 0
     ours, theirs = "".join(written), "".join(said)
-    has_digits = any(map(str.isdigit, ours + theirs))  # 1984 is no spelling of 1985
-    distance = (ours != theirs) if has_digits else Levenshtein.normalized_distance(ours, theirs)
+    has_digits = any(map(str.isdigit, ours + theirs))  # 1984 is not 1985, nor 1.5 15
+    distance = (written != said) if has_digits else Levenshtein.normalized_distance(ours, theirs)
     if max(len(written), len(said)) > _FEW_WORDS:
         confidence = 1
     return round(1 - confidence * min(1, _SPELLING_WEIGHT * distance), 4)

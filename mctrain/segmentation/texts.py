@@ -21,6 +21,8 @@ _TIMING = re.compile(r"^[ \t]*((?:\d+:){1,2}\d+[.,]\d+)[ \t]*-->.*$", re.MULTILI
 _MARKUP = re.compile(r"</?\w[^<>\n]*>|\{\\[^{}\n]*\}")
 _LINE_BREAK = re.compile(r"(?i:<br */?>)|\\N")
 _ROLLING_LINES = 3  # that a cue of rolling captions repeats, at most
+# A speaker's name or a sound at the start of a line, as `Dr Lee:` or `[door slams]`.
+_LEAD_IN = re.compile(r"\W{0,4}(?:(?:[\w.'’-]{1,30} ?){1,3}+:|\[[^][]*\]|\([^()]*\))(?=\s)")
 _RULES = TextRules("NFKC", merge_letters=True)
 
 
@@ -36,7 +38,7 @@ class Text:
     keys: list[str]
     # For each key and for the end, where in `source` a label may start. None inside a written word.
     offsets: list[int | None]
-    breaks: frozenset[int]  # the places in `keys` where a line or a sentence starts or ends
+    breaks: frozenset[int]  # the places in `keys` between lines or sentences, or after a lead-in
 
     @classmethod
     def of(cls, source: str) -> Self:
@@ -52,16 +54,17 @@ class Text:
         breaks, line_offset = set(), 0
         for line in lines:
             breaks.add(first := len(keys))
-            column = 0
+            column, lead_in = 0, _LEAD_IN.match(line)
             for word in split_units(line):
                 column = line.index(word, column)
                 if parts := keys_of(word):
                     offsets.append(line_offset + (column if len(keys) > first else 0))
                     offsets += [None] * (len(parts) - 1)
                     keys += parts
-                if word.rstrip("\"'”’»)」").endswith(_FULL_STOPS):
-                    breaks.add(len(keys))
                 column += len(word)
+                ends_lead_in = lead_in and column == lead_in.end()
+                if ends_lead_in or word.rstrip("\"'”’»)」").endswith(_FULL_STOPS):
+                    breaks.add(len(keys))
             line_offset += len(line)
         return cls(source, keys, [*offsets, len(source)], frozenset([*breaks, len(keys)]))
 

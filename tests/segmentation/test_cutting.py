@@ -56,6 +56,7 @@ def test_cuts_keep_the_text_as_written_without_what_was_not_spoken():
         ("we saw the horse run 1984", ("dog",), False),
         ("we saw the horse run 1985", ("dog",), True),
         ("we saw the dog run 1984", (), False),
+        ("we saw the dog run 19.85", (), False),
         ("we saw the dogs run 1985", (), True),
         ("we saw the big dog run 1985", (), False),
         ("we saw dog run 1985", (), False),
@@ -70,6 +71,14 @@ def test_a_word_that_the_model_missed_at_a_pause_is_not_left_out_of_a_label():
     said, _ = recording("one two three four", "five six seven eight", missed=["four"])
     kept, _ = cut(said, "one two three four five six seven eight")
     assert "one two three" not in kept
+
+
+@pytest.mark.parametrize("lead_in", ["ANN:", ">> Dr. Lee:", "[door slams]", "- (laughs)"])
+def test_a_speakers_name_or_a_sound_does_not_cost_the_phrase_after_it(lead_in):
+    said, _ = recording("are you all ready", "so we left it there")
+    kept, rejected = cut(said, f"Are you all ready?\n{lead_in} So we left it there.")
+    assert kept == ["Are you all ready?", "So we left it there."]
+    assert rejected == [("not spoken", lead_in)]
 
 
 def test_a_script_without_spaces_is_cut_and_gains_none():
