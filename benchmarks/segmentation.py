@@ -132,7 +132,7 @@ def main():
     )
     print(f"{len(said)} words, WER {Levenshtein.distance(said, labels) / len(said):.2%}")
     draws = [corrupted(utterances, np.random.default_rng(seed)) for seed in range(DRAWS)]
-    for score in (0.1, 0.3, 0.5, 0.7, 0.9):
+    for score in (0.5, 0.8, 0.9):
         rules = CutRules(min_score=score)
         each = (counted(cut_recording(recognition, t, rules), words, right) for t, right in draws)
         show(f"--min-score {score}, with a text", sum(each, Counter()))

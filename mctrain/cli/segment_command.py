@@ -36,8 +36,8 @@ def segment(
     min_seconds: Annotated[float, Option(help="The shortest cut.")] = CutRules.min_seconds,
     max_seconds: Annotated[float, Option(help="The longest cut.")] = CutRules.max_seconds,
     min_score: Annotated[
-        float, Option(help="Higher keeps less, with fewer errors. At most 1.")
-    ] = CutRules.min_score,
+        float | None, Option(help="Higher keeps less. Default: 0.5 with a text, and 0.8 without.")
+    ] = None,
     shard: Annotated[
         str, Option(metavar="K/N", help="Be the Kth of N processes. The last to end writes.")
     ] = "1/1",
@@ -66,9 +66,7 @@ def segment(
     texts = [recording.text for recording in recordings if recording.text]
     guard = OutputGuard("segment", out, [*files, *texts, *(r.audio for r in recordings)], overwrite)
     guard.check(job.outputs())
-    say(
-        f"{len(recordings):,} recording(s): {len(texts):,} with a text, and the rest model-labelled"
-    )
+    say(f"{len(texts):,} recording(s) with a text, and {len(recordings) - len(texts):,} without")
     if missing := job.transcribe(load, number - 1, count):
         if count == 1:
             raise UserError(f"{missing:,} recording(s) changed meanwhile. Run this again.")

@@ -57,7 +57,7 @@ def cut_recording(recognition: Recognition, text: Text | None, rules: CutRules) 
         return Span(min(round(start, 3), end), end, label if text else said, said, score)
 
     def reason(phrase: Phrase) -> str | None:
-        if phrase.score < rules.min_score:
+        if phrase.score < rules.lowest_score(text is not None):
             return UNSURE if not text else DIFFERS if phrase.keys else NO_TEXT
         return NO_PAUSE if _seconds(phrase, phrase, pauses) > rules.max_seconds else None
 
