@@ -77,6 +77,15 @@ def test_a_cased_head_aligns_upper_case_as_it_does_lower_case(parakeet, sounds):
     assert upper.tokens == lower.tokens
 
 
+def test_an_upper_case_arpa_file_is_refused_for_a_cased_head(parakeet, sounds, tmp_path):
+    grams = "".join(f"-1\t{word}\n" for word in ("<s>", "</s>", "GO", "LEFT"))
+    (path := tmp_path / "lm.arpa").write_text(
+        f"\\data\\\nngram 1=4\n\n\\1-grams:\n{grams}\n\\end\\\n"
+    )
+    with pytest.raises(UserError, match="is in upper case"):
+        mctrain.load(parakeet("tdt").folder).transcribe(sounds[0], sample_rate=16000, lm=path)
+
+
 def test_the_commands_take_a_folder(parakeet, sounds, speech, run, tmp_path):
     folder = parakeet("ctc").folder
     soundfile.write(tmp_path / "a.wav", sounds[0], 16000)

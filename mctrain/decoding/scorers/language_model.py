@@ -73,6 +73,12 @@ def _spellings(
     path: Path, ngrams: Ngrams, words: list[str], head: Head, tokenizer: Tokenizer | Alphabet
 ) -> dict[int, list[int]]:
     """Return the tokens of each label that the head can write as one unit. Report the rest."""
+    writes_lower_case = any(map(str.islower, head.tokenizer.alphabet))
+    if writes_lower_case and head.rules(" ".join(w for w in words if w[0] != "<")).isupper():
+        raise UserError(
+            f"{path} is in upper case and head {head.name} writes lower case, so hardly a word "
+            "would match. Give a language model of text that is written as the head writes it."
+        )
     spellings, strange = {}, []
     for word in words:
         tokens = tokenizer.encode(head.rules(word))
