@@ -112,7 +112,7 @@ class Aligner:
                 )
             parts.append(part)
             starts.append(start)
-        alignments = []
+        alignments: list[Alignment] = []
         for n in range(0, len(parts), _PARTS_AT_ONCE):
             for result in self._align_whole(parts[n : n + _PARTS_AT_ONCE]):
                 if isinstance(result, UserError):

@@ -27,7 +27,7 @@ class Split(NamedTuple):
 
 def splits(tokens: Sequence[int], tokenizer: Tokenizer, words: Sequence[Word]) -> list[Split]:
     """Where to split the text `tokens` of `tokenizer`, and audio in which a model found `words`."""
-    plain, keys, first_tokens = TextRules(), [], {}
+    plain, keys, first_tokens = TextRules(), list[str](), {}
     for units, span in tokenizer.units(tokens):
         first_tokens[len(keys)] = span.start
         keys += map(plain, units)
