@@ -117,6 +117,8 @@ def test_a_mistake_is_named(parakeet, corpus, overrides, message):
 def test_each_method_changes_only_its_own_weights(
     parakeet, corpus, run, tmp_path, monkeypatch, kind, method
 ):
+    # The audio is noise, which the final scoring would not encode.
+    monkeypatch.setattr("mctrain.inference.speech_gate.has_speech", lambda *_: True)
     encoded_rows, forward = [], FastConformer.forward
     monkeypatch.setattr(
         FastConformer, "forward", lambda *a: encoded_rows.append(len(a[1])) or forward(*a)
