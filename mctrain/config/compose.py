@@ -139,6 +139,7 @@ def _start_from_model(settings: Settings, typed: list[str]) -> list[str]:
 
 def hydra_arguments(overrides: Sequence[str], config_dir: Path | None) -> list[str]:
     """All that Hydra is to be given for these overrides and a user's own config folder."""
+    ConfigStore.instance().store(name="schema", node=_defaults())  # which follow the environment
     for override in filter(is_group_choice, parse_overrides(overrides)):
         _refuse_shadowed(f"{override.key_or_group}/{override.value()}.yaml", config_dir)
     for kind in set(ENCODERS.names()) - {"conformer"}:  # so that a plug-in needs no YAML file
@@ -224,6 +225,3 @@ def _defaults() -> dict[str, Any]:
         elif field.default is not dataclasses.MISSING:
             defaults[field.name] = field.default
     return defaults
-
-
-ConfigStore.instance().store(name="schema", node=_defaults())
