@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lhotse import fastcopy
@@ -44,8 +45,8 @@ def transcribe_corpus(
     with _lines(to, input_files(model, search, corpus)) as write:
         network = load_model(model).network
         transcriber = Transcriber(network, Search(network.head(head), search), to.format != "text")
-        blocks = (utterance_blocks(u, network.frontend) for u in corpus.each(corpus.rows))
-        results = transcriber.inputs(blocks)
+        reads = (partial(utterance_blocks, u, network.frontend) for u in corpus.each(corpus.rows))
+        results = transcriber.inputs(map(transcriber.gated, reads))
         shown = with_progress(results, "Transcribing", len(corpus.rows)) if to.folder else results
         for utterance, result in zip(corpus.each(corpus.rows), shown, strict=True):
             if isinstance(result, UserError):

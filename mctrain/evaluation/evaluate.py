@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -117,14 +117,15 @@ def decode_share(
     """Decode the part of `corpus` that falls to `rank`. All `ranks` get about as much audio."""
     started, utterances = time.perf_counter(), []
     rows = corpus.rows[np.argsort(-corpus.seconds[corpus.rows], kind="stable")][rank::ranks]
+    transcriber = Transcriber(model.eval(), search, with_times=False)
 
     def inputs() -> Iterator[Iterable[Tensor]]:
         for row, utterance in zip(rows.tolist(), corpus.each(rows), strict=True):
             speaker = utterance.cut.supervisions[0].speaker
             utterances.append(Decoded(utterance.cut.id, row, utterance.text, speaker=speaker))
-            yield utterance_blocks(utterance, model.frontend)
+            yield transcriber.gated(partial(utterance_blocks, utterance, model.frontend))
 
-    results = Transcriber(model.eval(), search, with_times=False).inputs(inputs())
+    results = transcriber.inputs(inputs())
     shown = with_progress(results, corpus.name, len(rows)) if rank == 0 else results
     for n, result in enumerate(shown):
         if isinstance(result, UserError):

@@ -17,7 +17,7 @@ from mctrain.data.soundfiles.samples import BLOCK_SECONDS, mix_down
 from mctrain.errors import UserError, require
 from mctrain.features.frontend import Frontend
 from mctrain.features.stream import FeatureStream
-from mctrain.inference.speech_gate import GatedBlocks, SpeechGate
+from mctrain.inference.speech_gate import SpeechGate
 
 if TYPE_CHECKING:
     from mctrain.data.audio import Utterance
@@ -79,19 +79,19 @@ def input_blocks(
         yield from features(mono_blocks(file), file.rate)
 
 
-def utterance_blocks(utterance: "Utterance", frontend: Frontend) -> GatedBlocks:
-    """The input of a corpus's `utterance`, which is loaded when it is first needed."""
+def utterance_blocks(
+    utterance: "Utterance", frontend: Frontend, gate: SpeechGate | None
+) -> Iterator[Tensor]:
+    """As `input_blocks`, of a corpus's `utterance`, which is loaded when it is first needed."""
     from mctrain.data.readers.cuts import has_usable_features  # lhotse is loaded by now
 
-    def blocks() -> Iterator[Tensor]:
-        if has_usable_features(utterance.cut, frontend):
-            yield utterance.load(frontend)
-        else:
-            samples, rate = utterance.audio()
-            yield utterance.trimmed(frontend(gate.add(samples, rate), rate), frontend)
-
-    gate = SpeechGate()
-    return GatedBlocks(blocks(), gate)
+    if has_usable_features(utterance.cut, frontend):
+        yield utterance.load(frontend)
+        return
+    samples, rate = utterance.audio()
+    if gate:
+        gate.add(samples, rate)
+    yield utterance.trimmed(frontend(samples, rate), frontend)
 
 
 def whole_input(audio: Audio, frontend: Frontend) -> Tensor:

@@ -31,14 +31,12 @@ class Transcriber:
     search: Search
     with_times: bool = True
 
-    @property
-    def detects_speech(self) -> bool:
-        """A stream cannot wait for the end of a segment, and so has no detector."""
-        return self.search.config.detect_speech and not self.search.config.chunk_ms
-
     def gated(self, read: Callable[[SpeechGate | None], Iterable[Tensor]]) -> Iterable[Tensor]:
         """An utterance for `inputs`, from a `read` that gives its samples to a gate, if any."""
-        return GatedBlocks(read(gate := SpeechGate()), gate) if self.detects_speech else read(None)
+        # A stream cannot wait for the end of a segment, and so has no detector.
+        if self.search.config.chunk_ms or not self.search.config.detect_speech:
+            return read(None)
+        return GatedBlocks(read(gate := SpeechGate()), gate)
 
     def inputs(self, utterances: Iterable[Iterable[Tensor]]) -> Iterator[Hypothesis | UserError]:
         """Each utterance is consecutive blocks of the encoder's input, and may raise UserError.
@@ -69,7 +67,7 @@ class Transcriber:
 
     def _start_reading(self, blocks: Iterable[Tensor]) -> Iterator[Segment | UserError]:
         """An utterance's segments, of which the first few are read now. A fault ends them."""
-        gate = blocks.gate if isinstance(blocks, GatedBlocks) and self.detects_speech else None
+        gate = blocks.gate if isinstance(blocks, GatedBlocks) else None
 
         def segments() -> Iterator[Segment | UserError]:
             model = self.model
