@@ -86,11 +86,8 @@ class RivalModel:
     ) -> None:
         scorer = Scorer(load_model(path), config)
         known = scorer.model.heads
-        self._network, self._identity, self._searches = (
-            scorer.model.network,
-            file_identity(path),
-            {},
-        )
+        self._network, self._identity = scorer.model.network, file_identity(path)
+        self._searches: dict[str, Search] = {}
         for name, where in sets.items():
             if (chosen := head or (known[0] if len(known) == 1 else where.head)) not in known:
                 raise UserError(

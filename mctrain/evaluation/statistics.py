@@ -34,9 +34,8 @@ def wer_interval(counts: np.ndarray) -> Interval | None:
     middle, total = errors + _DEVIATIONS**2 / 2, words + _DEVIATIONS**2
     reach = _DEVIATIONS * math.sqrt(errors * (words - errors) / words + _DEVIATIONS**2 / 4)
     wer = 100 * errors / words
-    return min(wer, max(0, 100 * (middle - reach) / total)), max(
-        wer, 100 * (middle + reach) / total
-    )
+    low, high = 100 * (middle - reach) / total, 100 * (middle + reach) / total
+    return min(wer, max(0, low)), max(wer, high)
 
 
 def compare(first: np.ndarray, second: np.ndarray) -> Comparison:

@@ -97,18 +97,12 @@ class Transcriber:
                 hypotheses[n] = own_words(
                     segments[n], hypotheses[n], alignment, self.search.head.tokenizer
                 )
-        results, silence = iter(hypotheses), Hypothesis("", ())
-        return [
-            (
-                n,
-                item
-                if isinstance(item, UserError)
-                else next(results)
-                if item.has_speech
-                else silence,
-            )
-            for n, item in group
-        ]
+        results = iter(hypotheses)
+
+        def result_of(segment: Segment) -> Hypothesis:
+            return next(results) if segment.has_speech else Hypothesis("", ())
+
+        return [(n, result_of(item) if isinstance(item, Segment) else item) for n, item in group]
 
     def search_all(self, encoded: Sequence[Encoded]) -> list[Hypothesis]:
         """Search costs by the step, whatever the rows. So it takes all that padding allows."""
