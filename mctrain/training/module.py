@@ -1,6 +1,8 @@
 """The LightningModule: a shared encoder and its heads, under any Trainer."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -157,20 +159,28 @@ class MultiCorpusModule(TrainingStep):
         log(self, self.monitor.end_validation(self.trainer), self.global_step)
         self._is_wer_new = not self.trainer.sanity_checking
 
-    @torch.no_grad()
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """In eval mode and without gradients. Afterwards each part has the mode that it had."""
+        modes = {part: part.training for part in self.modules()}
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for part, mode in modes.items():
+                part.training = mode
+
     def validate_now(self, stage: str = VALID) -> Figures:
         """Validate outside Lightning's loop, on all ranks, and log the figures as `stage`."""
-        trainer, modes = self.trainer, {part: part.training for part in self.modules()}
-        limit = trainer.limit_val_batches
-        self.eval()
-        self.on_validation_start()
-        for number, batch in enumerate(self.data.val_dataloader()):
-            if isinstance(limit, int) and number == limit:
-                break
-            with trainer.precision_plugin.val_step_context():
-                self.validation_step(batch.to(self.model.device))
-        for part, mode in modes.items():
-            part.training = mode
+        trainer, limit = self.trainer, self.trainer.limit_val_batches
+        with self.evaluating():
+            self.on_validation_start()
+            for number, batch in enumerate(self.data.val_dataloader()):
+                if isinstance(limit, int) and number == limit:
+                    break
+                with trainer.precision_plugin.val_step_context():
+                    self.validation_step(batch.to(self.model.device))
         publish(trainer, figures := self.monitor.end_validation(trainer, stage), self.global_step)
         return figures
 

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import pytorch_lightning as pl
-import torch
 
 from mctrain.decoding.search import Search
 from mctrain.decoding.search_config import SearchConfig
@@ -46,25 +45,22 @@ class UntouchedHead(pl.Callback):
                 say(f"Head {PRETRAINED} has a validation WER of {wer:.2f}% on {corpus}{before}")
 
 
-@torch.no_grad()
 def _word_error_rates(trainer: pl.Trainer, module: MultiCorpusModule) -> dict[str, float]:
-    model, modes = module.model, {part: part.training for part in module.modules()}
+    model = module.model
     if not (trainer.enable_validation and PRETRAINED in (head.name for head in model.spec.heads)):
         return {}
     head, errors, words = model.head(PRETRAINED), Counter[str](), Counter[str]()
     rules = {corpus.name: ScoringRules.of(corpus, head.rules) for corpus in module.data.validation}
     search = Search(head, SearchConfig(beam=1))
-    module.eval()
-    for batch in module.data.val_dataloader() if rules else ():
-        with trainer.precision_plugin.val_step_context():
-            rows = module.encode(batch.to(model.device))
-            hypotheses = search(rows.encoded, rows.frame_lengths) if batch.origins else []
-        for corpus, text, hypothesis in zip(batch.origins, batch.texts, hypotheses, strict=True):
-            score = rules[corpus].score(text, hypothesis.text)
-            errors[corpus] += score.errors
-            words[corpus] += score.words
-    for part, mode in modes.items():
-        part.training = mode
+    with module.evaluating():
+        for batch in module.data.val_dataloader() if rules else ():
+            with trainer.precision_plugin.val_step_context():
+                rows = module.encode(batch.to(model.device))
+                hypotheses = search(rows.encoded, rows.frame_lengths) if batch.origins else []
+            for corpus, text, best in zip(batch.origins, batch.texts, hypotheses, strict=True):
+                score = rules[corpus].score(text, best.text)
+                errors[corpus] += score.errors
+                words[corpus] += score.words
     errors, words = (sum(from_all_ranks(trainer, sums), Counter[str]()) for sums in (errors, words))
     rates = {corpus: 100 * errors[corpus] / words[corpus] for corpus in sorted(words)}
     publish(
