@@ -88,26 +88,26 @@ class FinalModel(pl.Callback):
             say_validation(trainer, stage, figures := module.validate_now(stage))
             return round(figures[f"{stage}/wer"], 2)
 
-        model = module.model
-        last = {name: weights.to("cpu", copy=True) for name, weights in model.state_dict().items()}
-        if module.monitor.validated_step == trainer.global_step:
-            best = round(module.monitor.validation_wer, 2), _LAST, last
-        else:
-            best = validate(VALID), _LAST, last
-        candidates = (
-            [("average", "the running average", last | self.average)] if self.average else []
-        )
-        chance = 100 * (_ERRORS_BY_CHANCE + 0.5) / max(1, module.monitor.validation_words)
-        to_beat = {"average": best[0], "best": best[0] - chance}
+        model, monitor = module.model, module.monitor
+        is_validated = monitor.validated_step == trainer.global_step
+        last_wer = round(monitor.validation_wer, 2) if is_validated else validate(VALID)
+        candidates = []  # each with the WER that it must beat
+        if self.average:
+            candidates.append(("average", last_wer, "the running average", self.average))
+        clear_lead = last_wer - 100 * (_ERRORS_BY_CHANCE + 0.5) / max(1, monitor.validation_words)
         # The first rank decides, since another may see the folder as it was a moment ago.
-        saved = self._best_saved(module, to_beat["best"]) if trainer.is_global_zero else None
+        saved = self._best_saved(module, clear_lead) if trainer.is_global_zero else None
         if saved := trainer.strategy.broadcast(saved):
-            candidates.append(("best", *saved))
-        for stage, label, weights in candidates:
-            model.load_state_dict(weights)
-            if (wer := validate(stage)) < min(best[0], to_beat[stage]):
+            candidates.append(("best", clear_lead, *saved))
+        # Only what a candidate replaces is kept. The average leaves a frozen encoder alone.
+        state, names = model.state_dict(), {name for *_, weights in candidates for name in weights}
+        last = {name: state[name].to("cpu", copy=True) for name in names}
+        best = last_wer, _LAST, last
+        for stage, to_beat, label, weights in candidates:
+            model.load_state_dict(weights, strict=False)
+            if (wer := validate(stage)) < min(best[0], to_beat):
                 best = wer, label, weights
-        model.load_state_dict(best[2])
+        model.load_state_dict(last | best[2], strict=False)
         return best[:2]
 
     def _best_saved(self, module: MultiCorpusModule, to_beat: float) -> tuple[str, Weights] | None:
