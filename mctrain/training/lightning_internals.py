@@ -20,3 +20,8 @@ def set_progress(trainer: pl.Trainer, epoch: int, steps: int, batches: int) -> N
 def stop_polling_for_sigterm(trainer: pl.Trainer) -> None:
     """With several ranks, Lightning would wait for the device and for rank 0 before each batch."""
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+
+
+def leave_out_lightnings_handler(trainer: pl.Trainer) -> None:
+    """At SIGTERM it saves nothing, and starts a broadcast that the other ranks do not expect."""
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]

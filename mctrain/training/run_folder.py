@@ -64,8 +64,7 @@ def check_outputs(
     if not is_run:  # a run's own config.yaml may have been edited, and its edits are in effect
         outputs = [*outputs, folder / CONFIG, folder / METRICS]
     # A run of format 1 has no id, and its folder may have a record of other commands' files only.
-    has_id = is_run and _RUN_ID.search((folder / CONFIG).read_text("utf-8"))
-    is_unrecorded = is_run and not (has_id and (folder / RECORD).exists())
+    is_unrecorded = is_run and not (_run_id(folder) and (folder / RECORD).exists())
     OutputGuard("train", folder, inputs, overwrite, adopt=is_unrecorded).check(outputs)
 
 
@@ -80,8 +79,7 @@ def changed_settings(config: Config, checkpoint: Checkpoint) -> list[tuple[str, 
     before, now = state["settings"], msgspec.to_builtins(config)
     if (folder / CONFIG).exists():
         stored = stored_settings(folder)
-        run_id = _RUN_ID.search((folder / CONFIG).read_text("utf-8"))
-        if run_id and run_id[1] != state["run_id"]:
+        if _run_id(folder) not in (None, state["run_id"]):
             raise UserError(
                 f"{folder / LAST} is of another run than the rest of {folder}. Put that run's own "
                 "back, or resume this one in a folder by itself."
@@ -126,6 +124,11 @@ def claim_folder(config: Config, run_id: str | None, step: int, seen: list[int])
         text = yaml.safe_dump(msgspec.to_builtins(config), sort_keys=False, allow_unicode=True)
         write_text(folder / CONFIG, title + text)
         yield
+
+
+def _run_id(folder: Path) -> str | None:
+    title = _RUN_ID.search((folder / CONFIG).read_text("utf-8"))
+    return title[1] if title else None
 
 
 def _has(settings: dict[str, Any], key: str) -> bool:

@@ -111,11 +111,6 @@ def relayed_signals(trainer: pl.Trainer) -> Iterator[None]:
         relay.uninstall()
 
 
-def leave_out_lightnings_handler(trainer: pl.Trainer) -> None:
-    """At SIGTERM it saves nothing, and starts a broadcast that the other ranks do not expect."""
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-
-
 def ignore_stop_signals(worker: int) -> None:
     """A signal to the whole process group must leave a loader's workers to finish the step."""
     for number in STOP_SIGNALS:

@@ -28,6 +28,7 @@ def test_lightning_has_the_names_that_are_assigned_to():
     trainer = pl.Trainer(accelerator="cpu", barebones=True)
     for name in (*EPOCHS, *STEPS):
         attrgetter(name)(trainer.fit_loop)
+    assert callable(trainer._signal_connector.register_signal_handlers)
     epoch_loop = trainer.fit_loop.epoch_loop
     assert "self._broadcast_sigterm_tensor()" in inspect.getsource(type(epoch_loop))
     set_progress(trainer, epoch=2, steps=7, batches=14)

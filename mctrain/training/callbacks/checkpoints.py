@@ -11,11 +11,14 @@ from mctrain.errors import UserError
 from mctrain.run_files import CHECKPOINTS, LAST
 from mctrain.training.callbacks.progress import say_validation
 from mctrain.training.distributed import LaggedMax, from_all_ranks
-from mctrain.training.lightning_internals import stop_polling_for_sigterm
+from mctrain.training.lightning_internals import (
+    leave_out_lightnings_handler,
+    stop_polling_for_sigterm,
+)
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.monitor import VALID
 from mctrain.training.run_folder import best_checkpoints, best_name
-from mctrain.training.signals import Stopped, StopSignals, leave_out_lightnings_handler
+from mctrain.training.signals import Stopped, StopSignals
 
 
 class Checkpoints(pl.Callback):

@@ -8,6 +8,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from mctrain.features import FRAMES_PER_SECOND
 from mctrain.terminal import console, say
 from mctrain.training.module import MultiCorpusModule
 from mctrain.training.monitor import VALID
@@ -36,7 +37,7 @@ class ProgressDisplay(pl.Callback):
             if isinstance(callback, EarlyStopping):
                 callback.stopping_reason_message = None  # a resumed run has restored its last
         if trainer.is_global_zero and (fast_path := module.fast_path):
-            seconds, compiled = fast_path.packer.length / 100, fast_path.is_compiled
+            seconds, compiled = fast_path.packer.length / FRAMES_PER_SECOND, fast_path.is_compiled
             say(
                 f"Fast path: {seconds:g} s packed, {'compiled, ' if compiled else ''}as CUDA graphs"
             )
