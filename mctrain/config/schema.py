@@ -192,8 +192,8 @@ class Config:
 
     def taught_heads(self) -> set[str]:
         """The heads that some corpus trains."""
-        corpora = self.corpora.items()
-        return {self.head_of(name) for name, c in corpora if c.train and self.is_trained(name)}
+        corpora, tree = self.corpora.items(), self.tree()
+        return {self.head_of(n) for n, c in corpora if c.train and tree.is_trained(n, c.weight)}
 
     def validation_sets(self) -> dict[str, EvaluationSet]:
         return validation_sets(self.corpora)
