@@ -29,7 +29,7 @@ def average(paths: Sequence[Path]) -> Checkpoint:
         for name, weights in other["weights"].items():
             sums[name] += weights
         sets = {name: s for name, s in sets.items() if other["evaluation_sets"].get(name) == s}
-        split = split if _is_same(split, other.get("split")) else None
+        split = split if split == other.get("split") else None
     for name in first["evaluation_sets"].keys() - sets.keys():
         # What one held out, another may have trained on.
         logging.getLogger(__name__).warning(
@@ -38,15 +38,6 @@ def average(paths: Sequence[Path]) -> Checkpoint:
     means = {name: (sums[name] / len(paths)).to(w.dtype) for name, w in first["weights"].items()}
     mean = {key: first[key] for key in MODEL_KEYS} | {"weights": means, "evaluation_sets": sets}
     return mean | ({"split": split} if split else {})
-
-
-def _is_same(first: object, second: object) -> bool:
-    """Whether two nests of plain values and tensors are equal."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_is_same(first[k], second[k]) for k in first)
-    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
-        return first.equal(second)
-    return first == second
 
 
 def _difference(first: Checkpoint, other: Checkpoint) -> str | None:
