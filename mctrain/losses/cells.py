@@ -32,7 +32,10 @@ ACTIVATIONS = {
 
 @dataclass(frozen=True)
 class Joiner:
-    """A joiner and its inputs, which are 0 in the padding. All are in the products' dtype."""
+    """A joiner and its inputs, which are 0 in the padding.
+
+    All are in the products' dtype but `tokens`, which is cast where it is used.
+    """
 
     encoder_out: Tensor  # (B,T,J)
     predictor_out: Tensor  # (B,U+1,J)
