@@ -66,10 +66,8 @@ def transducer_loss(
         raise ValueError("duration_joiner and durations must be given together")
     extra: tuple[Tensor | None, Tensor | None] = None, None
     if duration_joiner is not None:
-        extra, shape = (
-            (duration_joiner.weight, duration_joiner.bias),
-            (len(durations), encoder_out.shape[2]),
-        )
+        extra = duration_joiner.weight, duration_joiner.bias
+        shape = len(durations), encoder_out.shape[2]
         check_floats("duration_joiner.weight", duration_joiner.weight, "D,J", *shape)
         check_device(encoder_out.device, duration_joiner=duration_joiner.weight)
     head = Head(encoder_out, predictor_out, [(joiner.weight, joiner.bias)])
@@ -168,10 +166,8 @@ def _prepared(
 def _blocks(joiner: Joiner, band: Band, places: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Yield some cells' places, frames, positions and labels (N), and hidden layer (N,J)."""
     size = max(_FEWEST_BLOCK_CELLS, band.kernels.GROUP_ELEMENTS // len(joiner.tokens[0]))
-    encoder_out, predictor_out = (
-        joiner.encoder_out.flatten(0, 1),
-        joiner.predictor_out.flatten(0, 1),
-    )
+    encoder_out = joiner.encoder_out.flatten(0, 1)
+    predictor_out = joiner.predictor_out.flatten(0, 1)
     for first in range(0, len(places), size):
         block = places[first : first + size]
         frames = block // band.positions

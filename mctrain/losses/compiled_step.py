@@ -45,10 +45,8 @@ def _outputs(
     encoder_out: Tensor, predictor_out: Tensor, weights: list[Tensor], *rest: Any
 ) -> list[Tensor]:
     (size, frames, _), (band, dtype, differentiate, keep_arcs) = encoder_out.shape, rest[-4:]
-    sides, layer = (
-        [encoder_out.shape, predictor_out.shape],
-        [weights[0].shape, weights[0].shape[:1]],
-    )
+    sides = [encoder_out.shape, predictor_out.shape]
+    layer = [weights[0].shape, weights[0].shape[:1]]
     width = torch.sym_min(band, predictor_out.shape[1])
     shapes: list[Any] = [(size, 2), (2, size, frames, width) if keep_arcs else (0,)]
     shapes += [*sides, *layer, *layer, *sides, *layer] if differentiate else []

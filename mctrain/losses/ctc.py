@@ -46,10 +46,8 @@ def ctc_loss(
     vocabulary = log_probs.shape[2]
 
     def backward(upstream: Tensor, flows: Tensor, tokens: Tensor) -> list[Tensor]:
-        grad, index = (
-            flows.new_zeros(*flows.shape[:2], vocabulary),
-            tokens[:, None].expand_as(flows),
-        )
+        grad = flows.new_zeros(*flows.shape[:2], vocabulary)
+        index = tokens[:, None].expand_as(flows)
         return [grad.scatter_add_(2, index, flows * upstream[:, None, None])]
 
     return reduce(with_backward(losses, [log_probs], backward, saved), reduction)

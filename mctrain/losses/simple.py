@@ -83,10 +83,8 @@ class SimpleLoss:
 
 
 def _outputs(am: Tensor, lm: Tensor, *rest: Any) -> list[Tensor]:
-    cells, dtype = (
-        (*am.shape[:2], lm.shape[1]),
-        score_dtype(torch.promote_types(am.dtype, lm.dtype)),
-    )
+    cells = *am.shape[:2], lm.shape[1]
+    dtype = score_dtype(torch.promote_types(am.dtype, lm.dtype))
     shapes = [am.shape[:1], cells, cells, *([am.shape, lm.shape] if rest[-1] else [])]
     return [am.new_empty(shape, dtype=dtype) for shape in shapes]
 

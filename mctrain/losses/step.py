@@ -129,10 +129,8 @@ def pruned_loss_steps(
         done = run_pass(members, joined, *options)
         sums, first = iter(done.result.sums(members)), 0
         for number, head in zip(numbers, members, strict=True):
-            (size, frames, _), kept = (
-                head.encoder_out.shape,
-                min(width, head.predictor_out.shape[1]),
-            )
+            size, frames, _ = head.encoder_out.shape
+            kept = min(width, head.predictor_out.shape[1])
             rows, first = slice(first, first + size), first + size
             simple, pruned = done.result.losses[rows].unbind(1)
             arcs = None if done.arcs is None else done.arcs[:, rows, :frames, :kept]

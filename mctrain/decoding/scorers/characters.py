@@ -90,18 +90,14 @@ class ByCharacter(Scorer):
 
     def step(self, states: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if tokens is not None:
-            scores, following = self.step(states.reshape(-1, 1))
-            chosen = tokens.reshape(-1, 1)
-            return scores.gather(1, chosen).view_as(tokens), following.gather(1, chosen).view_as(
-                tokens
-            )
+            for_all, chosen = self.step(states.reshape(-1, 1)), tokens.reshape(-1, 1)
+            scores, following = (x.gather(1, chosen).view_as(tokens) for x in for_all)
+            return scores, following
         inner, due = states >> 1, states[:, 0] & 1
         first = self._first.index_select(0, due)
         scores, following = (x.gather(1, first) for x in self._scorer.step(inner))
-        scores, following = (
-            scores.masked_fill(self._is_silent, 0),
-            inner.where(self._is_silent, following),
-        )
+        scores = scores.masked_fill(self._is_silent, 0)
+        following = inner.where(self._is_silent, following)
         for longer, symbols in zip(self._longer, self._later, strict=True):
             added, reached = self._scorer.step(following[:, longer], symbols.index_select(0, due))
             scores[:, longer] += added

@@ -68,9 +68,8 @@ class Phrases(Scorer):
         self._trie, self._starts_word = trie.tables(), torch.tensor(tokenizer.starts_word).float()
 
     def step(self, states: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        following = step(self._trie, states, len(self._starts_word) if tokens is None else tokens)[
-            1
-        ]
+        labels = len(self._starts_word) if tokens is None else tokens
+        following = step(self._trie, states, labels)[1]
         scores = self._advance.take(following).sub_(self._advance.take(states))
         ends = of_tokens(self._starts_word, tokens)
         return scores.addcmul_(self._earned.take(states), ends), following
