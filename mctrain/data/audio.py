@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-import soxr
 import torch
 from lhotse import AudioSource, audio_backend, fastcopy
 from lhotse.cut import Cut, MixedCut, MonoCut, MultiCut
@@ -34,6 +33,7 @@ from mctrain.data.soundfiles.lhotse_backend import MctrainBackend
 from mctrain.data.soundfiles.samples import mix_down
 from mctrain.errors import UserError
 from mctrain.features.frontend import Frontend
+from mctrain.features.resampling import resample
 
 if TYPE_CHECKING:
     from mctrain.data.index import Index
@@ -110,10 +110,7 @@ class Utterance:
 
     def samples(self) -> np.ndarray:
         """Mono audio, at `sample_rate`."""
-        samples, rate = self.audio()
-        return (
-            samples if rate == self.sample_rate else soxr.resample(samples, rate, self.sample_rate)
-        )
+        return resample(*self.audio(), self.sample_rate)
 
     @property
     def sample_rate(self) -> int:

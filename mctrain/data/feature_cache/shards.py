@@ -1,6 +1,5 @@
 """The cache's files. A shard is NAME.codes, the bytes of many cuts, and NAME.table, their keys."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ import numpy as np
 from lhotse.cut.data import DataCut
 
 from mctrain.data.audio import Utterance
+from mctrain.data.identity import text_hash
 from mctrain.features.frontend import Frontend
 from mctrain.files import atomic_writer
 
@@ -64,7 +64,7 @@ def cut_key(utterance: Utterance) -> int:
 
 
 def digest(value: object) -> int:
-    return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=8).digest())
+    return text_hash(ascii(value))
 
 
 def write_shard(path: Path, cuts: Iterable[tuple[Utterance, int, np.ndarray]]) -> None:

@@ -17,6 +17,7 @@ from mctrain.data.feature_cache.shards import (
     shards_folder,
     stamp,
 )
+from mctrain.data.identity import among
 from mctrain.data.notes import tell
 from mctrain.data.readers.entry import Note
 from mctrain.features.frontend import Frontend
@@ -69,8 +70,7 @@ class FeatureCache:
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
         """For each of these `cut_key`s, whether its cut is here."""
-        held = self._columns[0]
-        return held[held.searchsorted(keys).clip(max=len(held) - 1)] == keys
+        return among(keys, self._columns[0])
 
     def share_of(self, corpus: Corpus) -> float:
         """The share of the corpus's `rows` that are here."""
