@@ -18,10 +18,10 @@ from mctrain.data.corpus import Corpus
 from mctrain.data.feature_cache.decoding import decode_in_order
 from mctrain.data.feature_cache.shards import (
     audio_identity,
-    cut_key,
     digest,
     read_table,
     shards_folder,
+    span_key,
     write_shard,
 )
 from mctrain.data.feature_cache.store import FeatureCache
@@ -117,11 +117,11 @@ def _jobs(
 
 
 def _scan(corpus: Corpus, start: int) -> np.ndarray:
-    utterances = corpus.each(corpus.rows[start : start + _SCANNED_AT_ONCE])
-    return np.array(
-        [(cut_key(u), digest(audio_identity(u)), u.cut.start, u.cut.duration) for u in utterances],
-        _SCAN,
-    )
+    scanned = []
+    for utterance in corpus.each(corpus.rows[start : start + _SCANNED_AT_ONCE]):
+        identity, cut = audio_identity(utterance), utterance.cut
+        scanned.append((span_key(identity, cut), digest(identity), cut.start, cut.duration))
+    return np.array(scanned, _SCAN)
 
 
 def _announce(folder: Path, seconds: float, size: int) -> None:

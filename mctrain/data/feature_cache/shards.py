@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from lhotse.cut import Cut
 from lhotse.cut.data import DataCut
 
 from mctrain.data.audio import Utterance
@@ -60,7 +61,12 @@ def audio_identity(utterance: Utterance) -> tuple[object, ...]:
 
 def cut_key(utterance: Utterance) -> int:
     """64 bits that follow from a cut's audio alone. A new text, row or index leaves them."""
-    return digest((audio_identity(utterance), utterance.cut.start, utterance.cut.duration))
+    return span_key(audio_identity(utterance), utterance.cut)
+
+
+def span_key(identity: tuple[object, ...], cut: Cut) -> int:
+    """As `cut_key`, for a cut whose `audio_identity` is at hand."""
+    return digest((identity, cut.start, cut.duration))
 
 
 def digest(value: object) -> int:
