@@ -64,9 +64,9 @@ class Utterance:
             return self.trimmed(torch.from_numpy(self.stored_features()), frontend)
         return self.trimmed(frontend(*self.audio()), frontend)
 
-    def trimmed(self, inputs: Tensor, frontend: Frontend, speed: float = 1.0) -> Tensor:
+    def trimmed(self, inputs: Tensor, frontend: Frontend) -> Tensor:
         """Its input, less what rounding added to the length that batches were planned with."""
-        return inputs[: int(frontend.lengths(np.float64(self.cut.duration / speed)))]
+        return inputs[: int(frontend.lengths(np.float64(self.cut.duration)))]
 
     def files(self) -> list[Path]:
         """Those of its audio and its stored features."""

@@ -27,19 +27,16 @@ def cuts_paths(path: Path, features: bool) -> list[Path]:
     return [path, archive] if features else [path]
 
 
-def write_cuts(
-    corpus: Corpus, path: Path, origin: str | None, features: bool, frontend: Frontend | None = None
-) -> list[str]:
+def write_cuts(corpus: Corpus, path: Path, origin: str | None, features: bool) -> list[str]:
     """Write a manifest, and return why each cut that is left out was.
 
     Args:
         corpus: Whose rows in use are written.
         path: Ends in `.jsonl` or `.jsonl.gz`.
         origin: A value for each cut's `origin` field.
-        features: Whether to store features, in a `.lca` file beside `path`.
-        frontend: That makes them. Default: 80 bins at 16 kHz.
+        features: Whether to store 80 bins of fbank at 16 kHz, in a `.lca` file beside `path`.
     """
-    archive = cuts_paths(path, features)[-1]
+    archive, frontend = cuts_paths(path, features)[-1], Frontend()
     tags = {"origin": origin, "unscored_words": sorted(corpus.unscored_words)}
     faults = []
     with ExitStack() as stack:
@@ -56,7 +53,7 @@ def write_cuts(
             try:
                 utterance = _with_true_format(utterance)
                 if features:
-                    utterance = _with_features(utterance, frontend or Frontend(), store, archive)
+                    utterance = _with_features(utterance, frontend, store, archive)
                 elif utterance.unopened:
                     utterance.samples()
             except UserError as error:

@@ -22,7 +22,6 @@ from mctrain.features.frontend import Frontend
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _SAME_SPAN_SECONDS = 0.025
-_FRONTEND = Frontend()
 
 
 # These hold just enough to tell whether a line can be copied as it is. Most can, and parsing them
@@ -157,7 +156,7 @@ def parse_cut(line: bytes) -> Cut:
     return deserialize_cut(msgspec.json.decode(line))
 
 
-def has_usable_features(cut: Cut, frontend: Frontend = _FRONTEND) -> bool:
+def has_usable_features(cut: Cut, frontend: Frontend) -> bool:
     return cut.has_features and frontend.matches(
         cut.features_type, cut.num_features, cut.frame_shift, cut.sampling_rate
     )
