@@ -1,6 +1,6 @@
 """What a reader yields, and the pieces from which readers make it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,6 +90,13 @@ class Note(NamedTuple):
     kind: str
     message: str
     is_warning: bool = True  # whether `check` lists it among the faults
+
+
+def unused_notes(path: Path, kind: str, names: Collection[str]) -> Iterator[Note]:
+    """The note, if there are any `names`, that these columns or fields of a listing go unused."""
+    if names:
+        message = f"{path}: these {kind} are not used: {', '.join(names)}."
+        yield Note(f"unused {kind}", message, is_warning=False)
 
 
 def segment_entry(recording: Manifest, supervision: Manifest) -> Entry:

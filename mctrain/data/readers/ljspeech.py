@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.columns import Columns, column_places
-from mctrain.data.readers.entry import Fault, Note, text_lines
+from mctrain.data.readers.entry import Fault, text_lines, unused_notes
 from mctrain.data.readers.paths import find_audio
 from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
@@ -66,9 +66,8 @@ def _by_header(listing: Path, headings: list[str], rows: _Rows) -> Iterator[Item
     )
     if spans := [headings[matches[k][0]] for k in ("start", "end", "channel") if k in matches]:
         raise UserError(f"{listing} has the column {spans[0]}, and so needs one of audio paths.")
-    if unused := list(filter(None, (headings[place] for place in columns.unused))):
-        message = f"{listing}: these columns are not used: {', '.join(unused)}."
-        yield Note("unused columns", message, is_warning=False)
+    unused = list(filter(None, (headings[place] for place in columns.unused)))
+    yield from unused_notes(listing, "columns", unused)
     for place, cells in rows:
         name, text, speaker = (columns.cell(cells, key) for key in ("id", "text", "speaker"))
         if not name or len(cells) <= columns.places["text"] or any(cells[len(headings) :]):

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from mctrain.data.readers.clips import Clip, Item
-from mctrain.data.readers.entry import NEW_SHARD, Note
+from mctrain.data.readers.entry import NEW_SHARD, unused_notes
 from mctrain.data.readers.manifest import SUFFIXES, manifest_lines, parsed_lines
 from mctrain.data.readers.paths import id_from_path, located
 from mctrain.data.readers.tars import members
@@ -70,9 +70,7 @@ def read(source: Source) -> Iterator[Item]:
         return [*[NEW_SHARD] * is_first, _clip(line, place)._replace(audio=audio)]
 
     yield from located(parsed_lines(path, clip, "NeMo"), path)
-    if unused:
-        message = f"{path}: these fields are not used: {', '.join(unused)}."
-        yield Note("unused fields", message, is_warning=False)
+    yield from unused_notes(path, "fields", unused)
 
 
 def _listing(path: Path) -> Path:

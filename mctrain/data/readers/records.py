@@ -8,7 +8,7 @@ from typing import Any
 from mctrain.data.packed_audio import Packed
 from mctrain.data.readers.clips import Clip
 from mctrain.data.readers.columns import Columns, column_places
-from mctrain.data.readers.entry import Fault, Note
+from mctrain.data.readers.entry import Fault, Note, unused_notes
 from mctrain.data.readers.table import row_clip
 from mctrain.data.soundfiles import TOLERANCE_SECONDS, AudioFault, open_audio
 
@@ -54,9 +54,7 @@ class Records:
         return _without(record, "text") | {"text": text}
 
     def notes(self) -> Iterator[Note]:
-        if self._unused:
-            message = f"{self._path}: these fields are not used: {', '.join(self._unused)}."
-            yield Note("unused fields", message, is_warning=False)
+        return unused_notes(self._path, "fields", self._unused)
 
     def _columns_of(self, names: tuple[str, ...]) -> Columns | None:
         if columns := Columns.of_header(list(names), self._path):

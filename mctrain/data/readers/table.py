@@ -10,7 +10,7 @@ from typing import Any
 
 from mctrain.data.readers.clips import Clip, Item
 from mctrain.data.readers.columns import Columns, column_places
-from mctrain.data.readers.entry import Fault, Note
+from mctrain.data.readers.entry import Fault, unused_notes
 from mctrain.data.readers.paths import id_from_path, located
 from mctrain.data.soundfiles import AUDIO_SUFFIXES
 from mctrain.data.source import Source
@@ -56,9 +56,8 @@ def clips(path: Path, known_unused: Collection[str] = ()) -> Iterator[Item]:
         elif cells != columns.headings:  # which joined tables repeat
             yield row_clip(place, cells, columns)
     names = (columns.headings[n] or f"column {n + 1}" for n in sorted(filled))
-    if unused := [name for name in names if name.lower() not in known_unused]:
-        message = f"{path}: these columns are not used: {', '.join(unused)}."
-        yield Note("unused columns", message, is_warning=False)
+    unused = [name for name in names if name.lower() not in known_unused]
+    yield from unused_notes(path, "columns", unused)
 
 
 def row_clip(place: str, cells: list[str], columns: Columns) -> Clip | Fault:
