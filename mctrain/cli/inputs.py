@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mctrain.decoding.search_config import SearchConfig
-from mctrain.run_files import FINAL_MODEL
+from mctrain.errors import UserError
 from mctrain.terminal import say
 
 if TYPE_CHECKING:  # `average` and `export` need not wait for lhotse
@@ -22,10 +23,15 @@ def note_repeats(paths: Iterable[Path], outcome: str) -> None:
 
 
 def input_files(*inputs: "Path | Corpus | SearchConfig | None") -> Iterator[Path]:
-    """Each of `inputs` is a file, a run folder that stands for its model, a corpus or a search."""
+    """Each of `inputs` is a file, a folder that stands for its model, a corpus or a search."""
+    from mctrain.models.checkpoint import model_files
+
     for item in inputs:
         if isinstance(item, Path):
-            yield from (item, item / FINAL_MODEL)
+            yield item
+            if item.is_dir():
+                with suppress(UserError):  # a folder of data may have a config.json too
+                    yield from model_files(item)
         elif isinstance(item, SearchConfig):
             yield from (Path(p) for p in (item.lm, item.phrases) if isinstance(p, str | PathLike))
         elif item is not None:

@@ -86,6 +86,13 @@ def test_an_upper_case_arpa_file_is_refused_for_a_cased_head(parakeet, sounds, t
         mctrain.load(parakeet("tdt").folder).transcribe(sounds[0], sample_rate=16000, lm=path)
 
 
+def test_a_folders_weights_are_an_input_and_are_never_replaced(parakeet, run, tmp_path):
+    folder = shutil.copytree(parakeet("ctc").folder, tmp_path / "model")
+    before = (weights := folder / "model.safetensors").read_bytes()
+    run("average", folder, folder, "--out", weights, "--overwrite", status=2)
+    assert weights.read_bytes() == before
+
+
 def test_the_commands_take_a_folder(parakeet, sounds, speech, run, tmp_path):
     folder = parakeet("ctc").folder
     soundfile.write(tmp_path / "a.wav", sounds[0], 16000)
