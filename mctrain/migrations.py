@@ -1,4 +1,7 @@
-"""All that knows of older checkpoints and run folders. Each is upgraded once, when it is read."""
+"""Upgrades older checkpoints and run folders, once, when they are read.
+
+Only the hold-out of format 1 is recovered elsewhere, in `prepare`, since that needs the corpora.
+"""
 
 import hashlib
 import json
